@@ -1,0 +1,3 @@
+from sb3_quantum.cli import main
+
+main()

@@ -1,0 +1,126 @@
+"""Several games at once on ``ale_py``'s threaded C++ emulators, behind SB3's ``VecEnv``."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from ale_py import Action
+from ale_py.vector_env import AtariVectorEnv
+from stable_baselines3.common.monitor import Monitor, ResultsWriter
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+
+from sb3_quantum.atari.protocol import FRAMES_PER_STEP, PADDLE_ACTIONS, PADDLE_GAMES, SCREEN_SIZE, AtariProtocol, Game
+
+# FIRE does nothing in Breakout while the ball is in play, so holding it serves in the first step after a lost life.
+BREAKOUT_ACTIONS = ("FIRE", "RIGHTFIRE", "LEFTFIRE")
+UNSUPPORTED_SETTINGS = ("mode", "difficulty", "render_mode", "full_action_space")
+
+
+class ThreadedAtariEnv(VecEnv):
+    """The games of :class:`AtariProtocol`, one unstacked frame a step, on as many threads as torch uses.
+
+    The emulators cannot step one game alone, so there are no hidden steps: FIRE is folded into the agent's actions.
+    The monitor files hold raw scores, and a column ``step``: the steps of all games when the episode ended.
+    """
+
+    def __init__(self, games: Sequence[Game]) -> None:
+        self.games, (_, settings, self.rules, _) = games, games[0]
+        paddle = settings["game"] in PADDLE_GAMES
+        self.emulators = AtariVectorEnv(
+            settings["game"],
+            len(games),
+            num_threads=min(len(games), th.get_num_threads()),
+            max_num_frames_per_episode=settings["max_num_frames_per_episode"] or 108_000,
+            repeat_action_probability=self.rules.sticky_actions,
+            full_action_space=paddle,
+            autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
+            stack_num=1,
+            frameskip=FRAMES_PER_STEP,
+            noop_max=self.rules.noop_max,
+            reward_clipping=False,
+            use_fire_reset=not paddle,
+        )
+        names = BREAKOUT_ACTIONS if settings["game"] == "breakout" else PADDLE_ACTIONS
+        n_actions = len(self.emulators.ale.get_action_set())
+        self._actions = np.array([Action[name].value for name in names]) if paddle else np.arange(n_actions)
+        self._scores, self._lengths = np.zeros(len(games)), np.zeros(len(games), dtype=int)
+        self._steps, self._start, self.render_mode = 0, time.time(), None
+        header: dict[str, Any] = {"t_start": self._start, "env_id": games[0].env_id}
+        self._writers = [ResultsWriter(g.monitor_file, header, ("step",)) if g.monitor_file else None for g in games]
+        frame = gym.spaces.Box(0, 255, (SCREEN_SIZE, SCREEN_SIZE, 1), np.uint8)
+        super().__init__(len(games), frame, gym.spaces.Discrete(len(self._actions)))
+
+    def reset(self) -> np.ndarray:
+        seeds = np.array([-1 if seed is None else seed % 2**31 for seed in self._seeds])
+        self._reset_seeds()
+        self._scores[:], self._lengths[:] = 0, 0
+        return self.emulators.reset(seed=seeds)[0][:, 0, :, :, None]
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self.emulators.send(self._actions[actions])
+
+    def step_wait(self) -> VecEnvStepReturn:
+        frames, rewards, terminated, truncated, info = self.emulators.recv()
+        self._steps += self.num_envs
+        self._scores += rewards
+        self._lengths += FRAMES_PER_STEP
+        dones = terminated | truncated
+        infos: list[dict[str, Any]] = [{"lives": lives, "TimeLimit.truncated": False} for lives in info["lives"].tolist()]
+        for index in np.flatnonzero(dones):
+            episode = {"r": float(self._scores[index]), "l": int(self._lengths[index]), "t": round(time.time() - self._start, 6)}
+            infos[index] |= {
+                "episode": episode,
+                "terminal_observation": info["final_obs"][index, 0, :, :, None],
+                "TimeLimit.truncated": not terminated[index],
+            }
+            self._scores[index], self._lengths[index] = 0, 0
+            if writer := self._writers[index]:
+                writer.write_row(episode | {"step": self._steps})
+        return frames[:, 0, :, :, None], self.rules.learning_reward(rewards).astype(np.float32), dones, infos
+
+    def close(self) -> None:
+        for writer in filter(None, self._writers):
+            writer.close()
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [getattr(self, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        raise AttributeError(f"Cannot set {attr_name}: these games run in C++. Use make_env(..., threaded=False).")
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        if method_name != "describe_game":
+            raise AttributeError(f"Cannot call {method_name}: these games run in C++. Use make_env(..., threaded=False).")
+        return [self.games[index] for index in self._get_indices(indices)]
+
+    def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
+        """This class does the work of both wrappers. SB3's evaluation asks, to know that scores are raw."""
+        return [wrapper_class in (Monitor, AtariProtocol) for _ in self._get_indices(indices)]
+
+
+def threaded_emulators(venv: VecEnv) -> VecEnv:
+    """Replace several :class:`AtariProtocol` games by a :class:`ThreadedAtariEnv`; RL Zoo's ``vec_env_wrapper``.
+
+    The games stay as they are if there is only one, or if they need what the C++ emulators lack: rendering, a mode,
+    a difficulty, the full action set, or any further wrapper.
+    """
+    if venv.num_envs == 1:
+        return venv
+    games: list[Game] = venv.env_method("describe_game")
+    if any(games[0].settings[name] for name in UNSUPPORTED_SETTINGS) or not _only_protocol(venv):
+        return venv
+    seeds = venv._seeds
+    venv.close()
+    threaded = ThreadedAtariEnv(games)
+    threaded._seeds = seeds
+    return threaded
+
+
+def _only_protocol(venv: VecEnv) -> bool:
+    """Whether the protocol is the outermost wrapper, with nothing of the user's inside it."""
+    outermost = venv.env_method("class_name", indices=0) == [AtariProtocol.class_name()]
+    return outermost and venv.unwrapped is venv and all(venv.get_attr("wraps_bare_game"))

@@ -1,0 +1,1 @@
+"""DQN: the policies, the learner and its replay buffer."""

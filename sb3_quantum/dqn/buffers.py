@@ -1,0 +1,55 @@
+"""Choose the learner's replay buffer, and refuse one that cannot fit."""
+
+import math
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3 import DQN
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import VecFrameStack, unwrap_vec_wrapper
+
+from sb3_quantum import checks
+from sb3_quantum.dqn.replay import FrameReplayBuffer
+
+STOCK_BUFFERS = (None, ReplayBuffer, NStepReplayBuffer)
+
+
+def stacks_frames(model: DQN) -> bool:
+    """Whether the observations are stacks of single-channel frames, so that :class:`FrameReplayBuffer` pays."""
+    stack = unwrap_vec_wrapper(model.env, VecFrameStack) if model.env is not None else None
+    space = model.observation_space
+    return stack is not None and is_image_space(space) and space.shape is not None and space.shape[0] == stack.stacked_obs.n_stack
+
+
+def check_stock_size(model: DQN) -> None:
+    """SB3 allocates lazily, so a buffer that is too large would only fail when it fills."""
+    if model.replay_buffer_class in STOCK_BUFFERS and isinstance(space := model.observation_space, spaces.Box):
+        copies = 1 if model.optimize_memory_usage else 2
+        size = model.buffer_size * (copies * math.prod(space.shape) * np.dtype(space.dtype).itemsize + 20)
+        checks.require_memory(f"A replay buffer of {model.buffer_size:,} transitions", size, "Lower buffer_size.")
+
+
+def use_frame_buffer(model: DQN) -> None:
+    """Put an empty :class:`FrameReplayBuffer` in place, named so that a saved model builds it again."""
+    model.replay_buffer_class = FrameReplayBuffer
+    model.replay_buffer = FrameReplayBuffer(
+        model.buffer_size,
+        model.observation_space,
+        model.action_space,
+        model.device,
+        model.n_envs,
+        model.optimize_memory_usage,
+        **model.replay_buffer_kwargs,
+    )
+
+
+def match_returns(model: DQN) -> None:
+    """Give the buffer the model's discount and ``n_steps``, which SB3 does only for a buffer of its own choice."""
+    buffer = model.replay_buffer
+    if isinstance(buffer, FrameReplayBuffer | NStepReplayBuffer):
+        buffer.n_steps, buffer.gamma = model.n_steps, model.gamma
+        if model.replay_buffer_class is type(buffer):
+            model.replay_buffer_kwargs = model.replay_buffer_kwargs | {"n_steps": model.n_steps, "gamma": model.gamma}
+    elif model.n_steps > 1:
+        raise ValueError(f"n_steps={model.n_steps} would be ignored by a {type(buffer).__name__}")

@@ -1,0 +1,79 @@
+"""A ring of single frames, from which stacks are gathered by number."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_quantum import checks
+from sb3_quantum.quantum.simd import kernel
+
+BLANK = -1  # the number of the all-zero frame that pads a new episode's stack
+
+
+class FrameRing:
+    """Frames numbered as they arrive. Frame ``i`` lies in row ``1 + i % capacity``; row 0 stays blank."""
+
+    def __init__(self, capacity: int, shape: tuple[int, ...]) -> None:
+        self.pixels = th.from_numpy(np.zeros((1 + capacity, *shape), np.uint8))
+        self.count = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the rows in use, and as NumPy, which pickles without a copy and opens without a GPU."""
+        return {"used": self.pixels[: 1 + self.count].cpu().numpy(), "capacity": self.capacity, "count": self.count}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pixels, self.count = state["used"], state["count"]
+        if len(pixels) <= state["capacity"]:
+            pixels = np.zeros((1 + state["capacity"], *pixels.shape[1:]), np.uint8)
+            pixels[: len(state["used"])] = state["used"]
+        self.pixels = th.from_numpy(pixels)
+
+    @property
+    def capacity(self) -> int:
+        return len(self.pixels) - 1
+
+    def rows(self, numbers: np.ndarray) -> np.ndarray:
+        return np.where(numbers == BLANK, 0, 1 + numbers % self.capacity)
+
+    def reserve(self, extra: int, oldest_needed: int) -> None:
+        """Grow, if ``extra`` more frames would overwrite one that is needed. Only very short episodes cause that."""
+        needed = self.count + extra - oldest_needed
+        if needed > self.capacity:
+            old, kept = self.pixels, np.arange(oldest_needed, self.count)
+            old_rows, capacity = self.rows(kept), needed + needed // 4
+            checks.require_memory("The growing replay buffer", capacity * old[0].numel(), "Lower buffer_size.")
+            self.pixels = old.new_zeros((1 + capacity, *old.shape[1:]))
+            for start in range(0, len(kept), 4096):
+                part = slice(start, start + 4096)
+                self.pixels[self.rows(kept[part])] = old[old_rows[part]]
+
+    def append(self, frames: np.ndarray) -> np.ndarray:
+        """Store ``frames`` and return their numbers."""
+        numbers = self.count + np.arange(len(frames))
+        self.count += len(frames)
+        if self.pixels.is_cpu:
+            self.pixels.numpy()[self.rows(numbers)] = frames
+        else:
+            rows, pixels = (th.from_numpy(a).to(self.pixels.device, non_blocking=True) for a in (self.rows(numbers), frames))
+            self.pixels[rows] = pixels
+        return numbers
+
+    def stacks(self, numbers: np.ndarray) -> th.Tensor:
+        """Gather ``(B, K)`` numbers into ``(B, K, height, width)``, laid out ``channels_last``."""
+        rows = self.rows(numbers)
+        if not (self.pixels.is_cpu and rows.shape[1] == 4):
+            return self.pixels[th.from_numpy(rows)].contiguous(memory_format=th.channels_last)
+        stacks = np.empty((len(rows), *self.pixels.shape[1:], 4), np.uint8)
+        _interleave(self.pixels.numpy().reshape(len(self.pixels), -1), rows, stacks.reshape(len(rows), -1).view("<u4"))
+        return th.from_numpy(stacks).permute(0, 3, 1, 2)
+
+
+@kernel
+def _interleave(pixels: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """Pack four frames' bytes into one word a pixel: one vectorised pass, where a transposing copy takes ten times longer."""
+    for sample in range(len(rows)):
+        a, b, c, d = pixels[rows[sample, 0]], pixels[rows[sample, 1]], pixels[rows[sample, 2]], pixels[rows[sample, 3]]
+        words = out[sample]
+        for i in range(len(words)):
+            words[i] = np.uint32(a[i]) | np.uint32(b[i]) << 8 | np.uint32(c[i]) << 16 | np.uint32(d[i]) << 24

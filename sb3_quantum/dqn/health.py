@@ -1,0 +1,95 @@
+"""Notice the two failures that a score shows only late: a dead network, and latents far outside one turn."""
+
+import json
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3 import DQN
+from stable_baselines3.common.buffers import ReplayBuffer
+
+from sb3_quantum.dqn.policies import HybridQNetwork
+from sb3_quantum.dqn.replay import FrameReplayBuffer
+from sb3_quantum.quantum.layer import QuantumLayer
+
+FILE_NAME = "health.jsonl"
+CHECK_EVERY = 2_000
+RECORD_EVERY = 10_000
+PROBE_SIZE = 128
+DEAD_LIVE_SHARE = 0.005
+DEAD_Q_SPREAD = 1e-6  # relative to the size of Q: a few float32 roundings
+RUNAWAY_LATENT = 3 * math.pi
+MOST_LATENTS_RECORDED = 256
+
+FAULTS = {
+    "dead": "the network has died: {live_units:.1%} of its features vary, and Q varies by {q_spread:.2g} across states",
+    "runaway": "latents have run far outside +-pi, to {latent_max:.1f} radians; the circuit cannot tell such angles apart",
+}
+
+
+class HealthWarning(UserWarning):
+    """A run is failing. It goes on, and its results are marked."""
+
+
+@th.no_grad()
+def measure(network: HybridQNetwork, observations: th.Tensor) -> dict[str, Any]:
+    """The vital signs of ``network`` on a batch of observations, and the ``faults`` that they show."""
+    trunk, head = network.q_net
+    features = network.extract_features(observations, network.features_extractor)
+    latents = trunk.activation(trunk.latent(features))
+    circuit = trunk.core if isinstance(trunk.core, QuantumLayer) else None
+    q = head(circuit(latents, ideal=True) if circuit else trunk.core(latents))  # never spends shots, or a device's time
+    signs: dict[str, Any] = {
+        "live_units": (features.amax(0) > features.amin(0)).float().mean().item(),
+        "q_spread": q.double().std(0, correction=0).mean().item(),
+        "latent_max": latents.abs().max().item(),
+    }
+    if circuit and circuit.weight.grad is not None:
+        signs["circuit_grad_norm"] = circuit.weight.grad.norm().item()
+    flat = signs["live_units"] < DEAD_LIVE_SHARE or signs["q_spread"] < DEAD_Q_SPREAD * q.abs().mean().item()
+    found = {
+        "dead": flat and bool((observations != observations[0]).any()),
+        "runaway": circuit is not None and signs["latent_max"] > RUNAWAY_LATENT,
+    }
+    signs["faults"] = [fault for fault, present in found.items() if present]
+    if latents.shape[1] <= MOST_LATENTS_RECORDED:
+        signs["latents"] = np.quantile(latents.double().cpu().numpy(), [0, 0.5, 1], axis=0).round(3).tolist()
+    return signs
+
+
+class HealthMonitor:
+    """Logs the vital signs under ``health/``, warns when a fault appears, and appends to ``file`` if there is one."""
+
+    def __init__(self) -> None:
+        self.file: Path | None = None
+        self.faults: list[str] = []
+
+    def check(self, model: DQN, *, record: bool) -> None:
+        if not isinstance(model.q_net, HybridQNetwork) or model.replay_buffer is None or not model.replay_buffer.size():
+            return
+        signs = measure(model.q_net, _probe(model.replay_buffer, model.get_vec_normalize_env()))
+        for key, value in signs.items():
+            if isinstance(value, float):
+                model.logger.record(f"health/{key}", value)
+        for fault in signs["faults"]:
+            if fault not in self.faults:
+                warnings.warn(f"At step {model.num_timesteps}, {FAULTS[fault].format(**signs)}", HealthWarning, stacklevel=2)
+        if record or signs["faults"] != self.faults:
+            self.write({"step": model.num_timesteps, "updates": model._n_updates, **signs})
+        self.faults = signs["faults"]
+
+    def write(self, row: dict[str, Any]) -> None:
+        if self.file is not None:
+            with self.file.open("a") as file:
+                file.write(json.dumps(row) + "\n")
+
+
+def _probe(buffer: ReplayBuffer, normalizer: Any) -> th.Tensor:
+    """Observations spread evenly through the buffer; no generator is touched."""
+    rows, envs = np.linspace(0, buffer.size() - 1, PROBE_SIZE).astype(int), np.arange(PROBE_SIZE) % buffer.n_envs
+    if isinstance(buffer, FrameReplayBuffer):
+        return buffer.stacks(buffer.frames[rows, envs], normalizer)
+    return th.as_tensor(buffer._normalize_obs(buffer.observations[rows, envs], normalizer), device=buffer.device)

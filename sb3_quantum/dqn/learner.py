@@ -1,0 +1,303 @@
+"""``QuantumDQN``: SB3's DQN with the thesis's learning rule."""
+
+import io
+import json
+import math
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch as th
+from stable_baselines3 import DQN
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, RolloutReturn, Schedule, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.utils import polyak_update
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.dqn.policies import DQNPolicy
+
+from sb3_quantum import checks, storage
+from sb3_quantum.dqn import buffers, health
+from sb3_quantum.dqn.cuda_graphs import make_updater
+from sb3_quantum.dqn.policies import ClassicalCnnPolicy, NatureCnnPolicy, QuantumCnnPolicy, QuantumMlpPolicy
+from sb3_quantum.dqn.update import LOSSES, require_finite
+
+FORMAT_VERSION = 1
+OPTIONS: dict[str, Any] = {"loss": "mse", "exploration_steps": 250_000, "double_q": False, "cuda_graphs": False}
+STOCK_OPTIONS: dict[str, Any] = {"loss": "huber", "exploration_steps": None}
+STOCK_EXPLORATION_FRACTION = 0.1
+
+
+class QuantumDQN(DQN):
+    """DQN as in Freinberger's thesis (TU Wien, 2024), for any DQN policy. The defaults are the thesis's values.
+
+    It departs from SB3's ``DQN`` in these ways:
+
+    - the loss is squared, and a loss that is not finite raises :class:`NonFiniteError`;
+    - epsilon falls over a fixed number of steps after the warm-up, and each env flips its own coin;
+    - ``train_freq`` counts the steps of all envs together, so ``n_envs`` does not change the updates per step;
+    - stacked frames are stored once, and the target network's values are reused until it changes;
+    - ``predict`` has a generator of its own, so evaluating does not change training;
+    - continued with an empty buffer, it collects ``learning_starts`` steps again before it updates.
+
+    Every other argument is that of ``DQN``.
+
+    :param loss: ``"mse"``, or SB3's ``"huber"``.
+    :param exploration_steps: the steps over which epsilon falls; ``None`` for SB3's ``exploration_fraction``.
+    :param double_q: choose the next action with the online network (van Hasselt et al., 2016).
+    :param cuda_graphs: on a GPU, use Triton kernels and CUDA graphs. Experimental: see ``docs/performance.md``.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = DQN.policy_aliases | {
+        policy.__name__: policy for policy in (QuantumCnnPolicy, ClassicalCnnPolicy, NatureCnnPolicy, QuantumMlpPolicy)
+    }
+
+    def __init__(
+        self,
+        policy: str | type[DQNPolicy],
+        env: GymEnv | str,
+        learning_rate: float | Schedule = 2.5e-4,
+        buffer_size: int = 100_000,
+        learning_starts: int = 20_000,
+        batch_size: int = 64,
+        tau: float = 1.0,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 4,
+        *,
+        target_update_interval: int = 8_000,
+        exploration_final_eps: float = 0.01,
+        max_grad_norm: float | None = math.inf,
+        loss: str = OPTIONS["loss"],
+        exploration_steps: int | None = OPTIONS["exploration_steps"],
+        double_q: bool = OPTIONS["double_q"],
+        cuda_graphs: bool = OPTIONS["cuda_graphs"],
+        **kwargs: Any,
+    ) -> None:
+        if "exploration_fraction" in kwargs and exploration_steps is not None:
+            raise _fraction_ignored()
+        self.loss, self.exploration_steps, self.double_q, self.cuda_graphs = loss, exploration_steps, double_q, cuda_graphs
+        super().__init__(
+            policy,
+            env,
+            learning_rate,
+            buffer_size,
+            learning_starts,
+            batch_size,
+            tau,
+            gamma,
+            train_freq,
+            target_update_interval=target_update_interval,
+            exploration_final_eps=exploration_final_eps,
+            max_grad_norm=math.inf if max_grad_norm is None else max_grad_norm,
+            **kwargs,
+        )
+
+    @classmethod
+    def adopt(cls, model: DQN, **options: Any) -> Self:
+        """Turn a built ``DQN`` into a ``QuantumDQN`` in place, even inside its ``learn``; RL Zoo builds no other class."""
+        if type(model) not in (DQN, cls):
+            raise ValueError(f"Only SB3's DQN can become a QuantumDQN, not {type(model).__name__}: use --algo dqn")
+        model.__class__ = cls
+        assert isinstance(model, cls)
+        vars(model).update(OPTIONS | options)
+        model._check_options()
+        if model.replay_buffer is not None and not model.replay_buffer.size():
+            model._choose_buffer()
+        model._configure()
+        return model
+
+    def _setup_model(self) -> None:
+        self._check_options()
+        if self.replay_buffer_class is None:
+            self._choose_buffer()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`n_steps=.*` is ignored")  # match_returns applies it, or raises
+            super()._setup_model()
+        self._configure()
+
+    def _check_options(self) -> None:
+        storage.check_version("This model", vars(self).setdefault("format_version", FORMAT_VERSION), FORMAT_VERSION)
+        self.loss = checks.choice("loss", self.loss, LOSSES)
+        for name in ("double_q", "cuda_graphs"):
+            checks.flag(name, getattr(self, name))
+        for name in ("buffer_size", "batch_size", "target_update_interval", "n_steps"):
+            setattr(self, name, checks.whole(name, getattr(self, name)))
+        for name in ("gamma", "tau", "exploration_initial_eps", "exploration_final_eps"):
+            setattr(self, name, checks.number(name, getattr(self, name), maximum=1))
+        self.learning_starts = checks.whole("learning_starts", self.learning_starts, minimum=0)
+        unclipped = self.max_grad_norm in (None, math.inf)
+        self.max_grad_norm = math.inf if unclipped else checks.number("max_grad_norm", self.max_grad_norm, positive=True)
+        if self.exploration_steps is not None:
+            self.exploration_steps = checks.whole("exploration_steps", self.exploration_steps)
+            if self.exploration_fraction != STOCK_EXPLORATION_FRACTION:
+                raise _fraction_ignored()
+        if self.replay_buffer_class is not None and self.replay_buffer_kwargs.get("n_steps", 1) > 1 == self.n_steps:
+            self.n_steps = self.replay_buffer_kwargs["n_steps"]
+
+    def _choose_buffer(self) -> None:
+        if self.replay_buffer_class in buffers.STOCK_BUFFERS and buffers.stacks_frames(self):
+            buffers.use_frame_buffer(self)
+        buffers.check_stock_size(self)
+
+    def _configure(self) -> None:
+        """Build all that a ``DQN`` lacks, whether this model was constructed, loaded or adopted."""
+        buffers.match_returns(self)
+        self._seed_generators(self.seed)
+        self.updater, self.health = make_updater(self), health.HealthMonitor()
+        self.refill_until = 0
+        # glibc hands large blocks back to the system after every update, and faults them in again at the next,
+        # until it has once seen a block of this size freed.
+        np.empty(32_000_000, np.uint8)
+
+    def _seed_generators(self, seed: int | None) -> None:
+        entropy = [np.random.randint(2**31) if seed is None else seed, vars(self).get("steps_trained", 0)]
+        self.explore_rng, self.replay_rng, self.predict_rng = np.random.default_rng(entropy).spawn(3)
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        if seed is not None:
+            self._seed_generators(seed)
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        result = super()._setup_learn(*args, **kwargs)
+        self.continue_at(self.num_timesteps)
+        return result
+
+    def continue_at(self, step: int) -> None:
+        """Go on from ``step``: set the schedules, and hold the updates until an empty buffer has been refilled."""
+        self.num_timesteps = self._num_timesteps_at_start = step
+        self._update_current_progress_remaining(step, max(self._total_timesteps, 1))
+        self.exploration_rate = self._epsilon()
+        if step == 0:
+            self.refill_until = 0
+        elif self.replay_buffer is not None and not self.replay_buffer.size():
+            self.refill_until = step + min(self.learning_starts, self.buffer_size)
+        buffers.match_returns(self)
+
+    def _epsilon(self) -> float:
+        if self.exploration_steps is None:
+            return self.exploration_schedule(self._current_progress_remaining)
+        done = min(max(self.num_timesteps - self.learning_starts, 0) / self.exploration_steps, 1.0)
+        return (1 - done) * self.exploration_initial_eps + done * self.exploration_final_eps
+
+    def _just_passed(self, interval: int) -> bool:
+        return self.num_timesteps % interval < self.n_envs
+
+    def _on_step(self) -> None:
+        self._n_calls += 1
+        if self._just_passed(self.target_update_interval):
+            polyak_update(self.q_net.parameters(), self.q_net_target.parameters(), self.tau)
+            polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)
+            self.updater.target_changed()
+        if self._just_passed(health.CHECK_EVERY):
+            self.updater.finish()
+            self.health.check(self, record=self._just_passed(health.RECORD_EVERY))
+        self.exploration_rate = self._epsilon()
+        self.logger.record("rollout/exploration_rate", self.exploration_rate)
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        epsilon = 1.0 if self.num_timesteps < learning_starts else self.exploration_rate
+        actions, exploring = self._explore(self.explore_rng, epsilon, (n_envs,))
+        if not exploring.all():
+            actions = np.where(exploring, actions, self.updater.greedy(self._last_obs))
+        self.updater.launch()
+        return actions, actions
+
+    def _explore(self, rng: np.random.Generator, epsilon: float, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        return rng.integers(int(self.q_net.action_space.n), size=shape), rng.random(shape) < epsilon
+
+    def predict(
+        self,
+        observation: np.ndarray | dict[str, np.ndarray],
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        with self._own_shots():
+            greedy, state = self.policy.predict(observation, state, episode_start, deterministic=True)
+        if deterministic:
+            return greedy, state
+        actions, exploring = self._explore(self.predict_rng, self.exploration_rate, greedy.shape)
+        return np.where(exploring, actions, greedy), state
+
+    @contextmanager
+    def _own_shots(self) -> Iterator[None]:
+        """Shots are drawn from torch's generator, which training uses too."""
+        if all(layer.is_ideal for layer in self.updater.circuits):
+            yield
+            return
+        with th.random.fork_rng(devices=[]):
+            th.default_generator.manual_seed(int(self.predict_rng.integers(2**62)))
+            yield
+
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        action_noise: ActionNoise | None = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
+    ) -> RolloutReturn:
+        """Collect the fewest steps that earn whole rounds of updates, and run all but the round that ``learn`` runs."""
+        rounds = 1
+        if train_freq.unit == TrainFrequencyUnit.STEP:
+            common = math.gcd(train_freq.frequency, env.num_envs)
+            train_freq, rounds = TrainFreq(train_freq.frequency // common, train_freq.unit), env.num_envs // common
+        result = super().collect_rollouts(env, callback, train_freq, replay_buffer, action_noise, learning_starts, log_interval)
+        if result.continue_training and rounds > 1 and self.gradient_steps > 0 and self.num_timesteps > learning_starts:
+            self.train((rounds - 1) * self.gradient_steps, self.batch_size)
+        return result
+
+    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        if 0 < self.num_timesteps <= self.refill_until:
+            return
+        self.policy.set_training_mode(True)
+        self._update_learning_rate(self.policy.optimizer)
+        losses = [self.updater.update(batch_size) for _ in range(gradient_steps)]
+        if self.num_timesteps >= self._total_timesteps:
+            self.updater.finish()
+        self._n_updates += gradient_steps
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        if known := [loss for loss in losses if loss is not None]:
+            self.logger.record("train/loss", sum(known) / len(known))
+
+    def save(
+        self, path: str | Path | io.BufferedIOBase, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+    ) -> None:
+        """Save as SB3 does, but never replace a file by one that is incomplete or whose weights are not finite."""
+        self.updater.finish()
+        require_finite(self)
+        self.steps_trained = self.num_timesteps  # RL Zoo's -i zeroes num_timesteps before any of our code runs
+        if isinstance(path, str | Path):
+            with storage.replacing(Path(path) if Path(path).suffix else Path(f"{path}.zip")) as file:
+                super().save(file, exclude, include)
+        else:
+            super().save(path, exclude, include)
+
+    @classmethod
+    def load(cls, path: str | Path | io.BufferedIOBase, *args: Any, **kwargs: Any) -> Self:
+        """Load as SB3 does. A model that stock ``DQN`` trained keeps its Huber loss and its epsilon schedule."""
+        source = f"{path}.zip" if isinstance(path, str | Path) and not Path(path).is_file() else path
+        if zipfile.is_zipfile(source):
+            with zipfile.ZipFile(source) as archive:
+                if "loss" not in json.loads(archive.read("data")):
+                    kwargs = STOCK_OPTIONS | kwargs
+        return super().load(path, *args, **kwargs)
+
+    def _excluded_save_params(self) -> list[str]:
+        runtime = ["updater", "health", "refill_until", "explore_rng", "replay_rng", "predict_rng"]
+        return [*super()._excluded_save_params(), *runtime]
+
+
+def _fraction_ignored() -> ValueError:
+    return ValueError("exploration_fraction would be ignored: set exploration_steps instead, or set it to None")

@@ -1,0 +1,165 @@
+"""A replay buffer for stacked frames that stores each frame once."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_quantum import checks, storage
+from sb3_quantum.dqn.frames import BLANK, FrameRing
+
+FORMAT_VERSION = 1
+SPARE_FRAMES = 0.03  # each episode stores one frame more than it has steps
+
+
+class Transitions(NamedTuple):
+    """A sampled batch before its frames are gathered."""
+
+    frames: np.ndarray  # (B, K) frame numbers
+    actions: np.ndarray  # (B, 1), as are the next three
+    rewards: np.ndarray
+    dones: np.ndarray
+    discounts: np.ndarray
+    next_frames: np.ndarray  # (B, K)
+    next_serials: np.ndarray  # (B,): which transition, counted from the first ever added, led to the next state
+
+
+class FrameReplayBuffer(ReplayBuffer):
+    """The transitions of SB3's ``ReplayBuffer`` and ``NStepReplayBuffer`` in an eighth of their memory.
+
+    A transition holds the numbers of its frames. A frame is shared only where the pixels are equal, so any
+    stream of images is stored faithfully, however its stacks are padded and wherever it was reset.
+
+    :param n_steps: the length of the returns; they stop early at an episode's end and at the newest transition.
+    :param gamma: their discount. It is used only if ``n_steps`` is above 1.
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        device: th.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        n_steps: int = 1,
+        gamma: float = 0.99,
+    ) -> None:
+        if not (is_image_space(observation_space) and isinstance(action_space, spaces.Discrete)):
+            raise ValueError(f"FrameReplayBuffer stores uint8 images and discrete actions, not {observation_space}")
+        if optimize_memory_usage:
+            raise ValueError("optimize_memory_usage would be ignored: FrameReplayBuffer already stores each frame once")
+        length = max(checks.whole("buffer_size", buffer_size) // n_envs, 1)
+        BaseBuffer.__init__(self, length, observation_space, action_space, device, n_envs)
+        self.format_version, self.optimize_memory_usage = FORMAT_VERSION, False
+        self.handle_timeout_termination, self.n_steps, self.gamma = handle_timeout_termination, n_steps, gamma
+        depth, *frame_shape = self.obs_shape
+        capacity = int(length * n_envs * (1 + SPARE_FRAMES)) + 4 * depth * n_envs
+        size = capacity * int(np.prod(frame_shape)) + length * n_envs * (16 * depth + 32)
+        checks.require_memory(f"A replay buffer of {length * n_envs:,} transitions", size, "Lower buffer_size.")
+        self.ring = FrameRing(capacity, tuple(frame_shape))
+        self.frames, self.next_frames = np.full((2, length, n_envs, depth), BLANK)
+        self.actions = np.zeros((length, n_envs, 1), np.int64)
+        self.rewards, self.dones, self.timeouts = np.zeros((3, length, n_envs), np.float32)
+        self.cut = np.zeros((length, n_envs), bool)  # the next transition does not continue this one
+        self.oldest_frame = np.zeros(length, np.int64)  # no frame before this is used from this row on
+        self.n_added = 0
+        self._expected = np.zeros((n_envs, *self.obs_shape), np.uint8)  # the last next_obs
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        storage.check_version("This replay buffer", state.get("format_version"), FORMAT_VERSION)
+        self.__dict__.update(state)
+
+    @property
+    def nbytes(self) -> int:
+        return self.ring.pixels.nbytes + sum(a.nbytes for a in vars(self).values() if isinstance(a, np.ndarray))
+
+    def add(
+        self,
+        obs: np.ndarray,
+        next_obs: np.ndarray,
+        action: np.ndarray,
+        reward: np.ndarray,
+        done: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        obs, next_obs = (np.array(stack, np.uint8, order="C").reshape(self._expected.shape) for stack in (obs, next_obs))
+        row, previous = self.pos, self.pos - 1
+        continues = _equal(obs, self._expected) & (self.size() > 0)
+        shifted = _equal(next_obs[:, :-1], obs[:, 1:])
+        frames = self.next_frames[previous].copy()
+        oldest = self.oldest_frame[row if self.full else 0] if self.size() else self.ring.count
+        self.ring.reserve(2 * frames.size, oldest)
+        for env in np.flatnonzero(~continues):
+            frames[env] = self._store(obs[env])
+        next_frames = np.concatenate([frames[:, 1:], self.ring.append(next_obs[:, -1])[:, None]], axis=1)
+        for env in np.flatnonzero(~shifted):
+            next_frames[env, :-1] = self._store(next_obs[env, :-1])
+
+        used = np.concatenate([frames, next_frames])
+        self.oldest_frame[row] = used[used != BLANK].min()
+        self.frames[row], self.next_frames[row], self._expected = frames, next_frames, next_obs
+        self.actions[row], self.rewards[row], self.dones[row] = np.reshape(action, (-1, 1)), reward, done
+        self.timeouts[row] = [self.handle_timeout_termination and info.get("TimeLimit.truncated", False) for info in infos]
+        self.cut[previous], self.cut[row] = ~continues | (self.dones[previous] > 0), True
+        self.n_added += 1
+        self.pos, self.full = (row + 1) % self.buffer_size, self.full or row + 1 == self.buffer_size
+
+    def _store(self, frames: np.ndarray) -> np.ndarray:
+        numbers, visible = np.full(len(frames), BLANK), frames.any(axis=(1, 2))
+        numbers[visible] = self.ring.append(frames[visible])
+        return numbers
+
+    def draw(self, batch_size: int, rng: np.random.Generator, env: VecNormalize | None = None) -> Transitions:
+        """Sample uniformly, with a generator of the caller's."""
+        return self.transitions(*np.divmod(rng.integers(self.size() * self.n_envs, size=batch_size), self.n_envs), env)
+
+    def transitions(self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None = None) -> Transitions:
+        steps = np.arange(self.n_steps)
+        window = ((rows[:, None] + steps) % self.buffer_size, envs[:, None])
+        stops = self.cut[window]
+        stops[:, -1] = True
+        extra = stops.argmax(axis=1)
+        weights = self.gamma**steps * (steps <= extra[:, None])
+        last = (rows + extra) % self.buffer_size
+        added_at = self.n_added - 1 - (self.pos - 1 - last) % self.buffer_size
+        return Transitions(
+            self.frames[rows, envs],
+            self.actions[rows, envs],
+            (self._normalize_reward(self.rewards[window], env) * weights).sum(axis=1, keepdims=True).astype(np.float32),
+            (self.dones[last, envs] * (1 - self.timeouts[last, envs]))[:, None],
+            (self.gamma ** (extra[:, None] + 1.0)).astype(np.float32),
+            self.next_frames[last, envs],
+            added_at * self.n_envs + envs,
+        )
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
+        return self._get_samples(np.random.randint(0, self.size(), size=batch_size), env)
+
+    def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> ReplayBufferSamples:
+        batch = self.transitions(batch_inds, np.random.randint(0, self.n_envs, size=len(batch_inds)), env)
+        return ReplayBufferSamples(
+            observations=self.stacks(batch.frames, env),
+            actions=self.to_torch(batch.actions),
+            next_observations=self.stacks(batch.next_frames, env),
+            dones=self.to_torch(batch.dones),
+            rewards=self.to_torch(batch.rewards),
+            discounts=self.to_torch(batch.discounts) if self.n_steps > 1 else None,
+        )
+
+    def stacks(self, frames: np.ndarray, env: VecNormalize | None = None) -> th.Tensor:
+        """The observations with these frame numbers, on the learner's device."""
+        stacks = self.ring.stacks(frames)
+        if env is not None and env.norm_obs:
+            stacks = th.as_tensor(env.normalize_obs(stacks.cpu().numpy()))
+        return stacks.to(self.device)
+
+
+def _equal(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (first == second).all(axis=(1, 2, 3))

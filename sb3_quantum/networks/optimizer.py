@@ -1,0 +1,76 @@
+"""Learning rates of their own for parts of a network, under algorithms that know of only one."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import torch as th
+from torch import nn
+
+from sb3_quantum import checks
+
+ADAM_EPSILON = 1e-7  # Keras's, and so the thesis's
+
+
+class OwnRates(th.optim.Optimizer):
+    """Mixin for an optimizer whose groups may have an ``own_rate``: (their rate, the shared rate) at the start.
+
+    SB3 overwrites every group's ``lr`` before each update, so the group's own rate is applied inside ``step``.
+    It follows the shared rate's schedule in proportion, and is constant if that schedule starts at 0.
+    """
+
+    def step(self, closure: Any = None) -> Any:
+        shared = [group["lr"] for group in self.param_groups]
+        for group in self.param_groups:
+            group["lr"] = effective_rate(group)
+        try:
+            return super().step(closure)
+        finally:
+            for group, rate in zip(self.param_groups, shared, strict=True):
+                group["lr"] = rate
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Keep the rates of this optimizer: the model may have been loaded with another ``learning_rate``."""
+        rates = [group["own_rate"] for group in self.param_groups]
+        super().load_state_dict(state_dict)
+        for group, rate in zip(self.param_groups, rates, strict=True):
+            group["own_rate"] = rate
+
+
+class OwnRatesAdam(OwnRates, th.optim.Adam):
+    """Adam with :class:`OwnRates`."""
+
+
+def effective_rate(group: dict[str, Any]) -> Any:
+    """The rate that the next step applies to a parameter group."""
+    if group["own_rate"] is None:
+        return group["lr"]
+    own, shared = group["own_rate"]
+    return group["lr"] * (own / shared) if shared else own
+
+
+@cache
+def _with_own_rates(base: type[th.optim.Optimizer]) -> type[th.optim.Optimizer]:
+    return OwnRatesAdam if base is th.optim.Adam else type(f"OwnRates{base.__name__}", (OwnRates, base), {})
+
+
+def make_optimizer(
+    network: nn.Module,
+    rate: float,
+    own_rates: Mapping[nn.Module, float | None],
+    optimizer_class: type[th.optim.Optimizer],
+    optimizer_kwargs: Mapping[str, Any],
+) -> th.optim.Optimizer:
+    """Optimise ``network`` at ``rate``, and each of the parts in ``own_rates`` at its own (``None``: the same)."""
+    apart = {parameter for part in own_rates for parameter in part.parameters()}
+    groups: list[dict[str, Any]] = [{"params": [p for p in network.parameters() if p not in apart], "own_rate": None}]
+    for part, own in own_rates.items():
+        groups.append({"params": list(part.parameters()), "own_rate": None if own is None else (own, rate)})
+    options: dict[str, Any] = {"lr": rate}
+    if optimizer_class is th.optim.Adam:
+        options |= {"eps": ADAM_EPSILON, "fused": not optimizer_kwargs.get("foreach")}
+    for key, value in optimizer_kwargs.items():
+        if key == "lr":
+            raise ValueError("optimizer_kwargs['lr'] would be ignored: set the algorithm's learning_rate")
+        options[key] = checks.number(f"optimizer_kwargs.{key}", value) if isinstance(value, str) else value
+    return _with_own_rates(optimizer_class)(groups, **options)

@@ -1,0 +1,79 @@
+"""What every algorithm's policies and value networks share."""
+
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import nn
+
+from sb3_quantum.networks.designs import Design, Trunk
+from sb3_quantum.networks.optimizer import make_optimizer
+
+
+class DesignedPolicy(BasePolicy):
+    """Base for a policy whose ``policy_kwargs`` are the options of its ``design_class``."""
+
+    design_class: ClassVar[type[Design]]
+    design: Design
+
+    def _set_design(self, options: Mapping[str, Any]) -> None:
+        """Call before the algorithm's own policy class builds the networks."""
+        self.options, self.design = dict(options), self.design_class.from_options(options)
+
+    def make_features_extractor(self) -> BaseFeaturesExtractor:
+        return self.design.make_encoder(self.observation_space)
+
+    def _set_optimizer(
+        self,
+        network: nn.Module,
+        lr_schedule: Schedule,
+        optimizer_class: type[th.optim.Optimizer],
+        optimizer_kwargs: dict[str, Any] | None,
+        heads: Sequence[nn.Module] = (),
+    ) -> None:
+        """Call last, to replace SB3's optimizer. ``heads`` are needed only where they are not named ``head``."""
+        trunks = [module for module in network.modules() if isinstance(module, Trunk)]
+        heads = heads or [module for name, module in network.named_modules() if name.endswith(".head")]
+        self.optimizer_class, self.optimizer_kwargs = optimizer_class, optimizer_kwargs or {}
+        own_rates = self.design.own_rates(trunks, heads)
+        self.optimizer = make_optimizer(network, lr_schedule(1), own_rates, optimizer_class, self.optimizer_kwargs)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {
+            "observation_space": self.observation_space,
+            "action_space": self.action_space,
+            "lr_schedule": self._dummy_schedule,
+            "optimizer_class": self.optimizer_class,
+            "optimizer_kwargs": self.optimizer_kwargs,
+            **self.options,
+        }
+
+
+class DesignedValueNetwork(BasePolicy):
+    """Base for a network from observations to values by action: ``features_extractor``, ``trunk``, ``head``."""
+
+    features_extractor: BaseFeaturesExtractor
+
+    def _assemble(self, observation_space: spaces.Space, action_space: spaces.Space, design: Design, copies: int) -> nn.Sequential:
+        """Stand in for the constructor of SB3's network, which would build an MLP."""
+        if not isinstance(action_space, spaces.Discrete):
+            raise ValueError(f"This policy needs a Discrete action space, not {action_space}")
+        encoder = design.make_encoder(observation_space)
+        BasePolicy.__init__(self, observation_space, action_space, features_extractor=encoder)
+        self.design, self.features_dim, self._takes_images = design, encoder.features_dim, is_image_space(observation_space)
+        trunk = design.make_trunk(encoder, int(action_space.n))
+        return nn.Sequential(OrderedDict(trunk=trunk, head=design.make_head(trunk.width, int(action_space.n), copies)))
+
+    def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> th.Tensor:
+        if self._takes_images and isinstance(obs, th.Tensor):  # as SB3 does, without a second copy of the batch
+            return features_extractor(obs.to(th.float32, copy=True).div_(255))
+        return super().extract_features(obs, features_extractor)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {"observation_space": self.observation_space, "action_space": self.action_space, "design": self.design}

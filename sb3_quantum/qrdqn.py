@@ -1,0 +1,59 @@
+"""Policies for sb3-contrib's ``QRDQN``. They take the options of their DQN namesakes, and ``n_quantiles``."""
+
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from sb3_contrib.qrdqn.policies import QRDQNPolicy, QuantileNetwork
+from stable_baselines3.common.type_aliases import Schedule
+
+from sb3_quantum import checks
+from sb3_quantum.networks.designs import Design, QuantumCnnDesign, QuantumMlpDesign
+from sb3_quantum.networks.policy import DesignedPolicy, DesignedValueNetwork
+
+__all__ = ["QuantumCnnPolicy", "QuantumMlpPolicy"]
+
+
+class HybridQuantileNetwork(DesignedValueNetwork, QuantileNetwork):
+    """``features_extractor``, then ``quantile_net.trunk`` and a ``quantile_net.head`` with a copy for each quantile."""
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, design: Design, n_quantiles: int) -> None:
+        self.quantile_net = self._assemble(observation_space, action_space, design, copies=n_quantiles)
+        self.n_quantiles = n_quantiles
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | {"n_quantiles": self.n_quantiles}
+
+
+class DesignedQRDQNPolicy(DesignedPolicy, QRDQNPolicy):
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Discrete,
+        lr_schedule: Schedule,
+        n_quantiles: int = 200,
+        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
+        optimizer_kwargs: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        self._set_design(options)
+        QRDQNPolicy.__init__(self, observation_space, action_space, lr_schedule, checks.whole("n_quantiles", n_quantiles), [])
+        self._set_optimizer(self.quantile_net, lr_schedule, optimizer_class, optimizer_kwargs)
+
+    def make_quantile_net(self) -> HybridQuantileNetwork:
+        return HybridQuantileNetwork(self.observation_space, self.action_space, self.design, self.n_quantiles)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | {"n_quantiles": self.n_quantiles}
+
+
+class QuantumCnnPolicy(DesignedQRDQNPolicy):
+    """CNN, linear, circuit, and a linear head to every action's quantiles."""
+
+    design_class = QuantumCnnDesign
+
+
+class QuantumMlpPolicy(DesignedQRDQNPolicy):
+    """A re-uploading circuit with one observable for each action, scaled separately for each quantile."""
+
+    design_class = QuantumMlpDesign

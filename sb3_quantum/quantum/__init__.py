@@ -1,0 +1,1 @@
+"""Qiskit circuits as torch layers. Nothing here knows of reinforcement learning."""

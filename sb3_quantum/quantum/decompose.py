@@ -1,0 +1,114 @@
+"""Rewrite any unitary Qiskit circuit with four gates: Rx, Ry, Rz and CZ. Global phases are dropped."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import Barrier, ControlFlowOp, Delay, Gate, Operation, ParameterExpression, Reset, library
+from qiskit.exceptions import QiskitError
+from qiskit.quantum_info import Operator, SparseObservable, SparsePauliOp
+from qiskit.synthesis import OneQubitEulerDecomposer
+
+X, Y, Z = range(3)
+ROTATIONS = (library.RXGate, library.RYGate, library.RZGate)
+AXES = {library.RXGate: X, library.RYGate: Y, library.RZGate: Z, library.PhaseGate: Z}
+
+
+class Rotation(NamedTuple):
+    """``exp(-i angle P / 2)`` on one qubit, where ``P`` is the Pauli matrix of ``axis``."""
+
+    qubit: int
+    axis: int
+    angle: float | ParameterExpression
+
+
+class CZ(NamedTuple):
+    first: int
+    second: int
+
+
+def decompose(circuit: QuantumCircuit, qubits: Sequence[int] | None = None) -> Iterator[Rotation | CZ]:
+    """Yield the elementary gates of ``circuit``, whose qubits stand on ``qubits`` of an outer circuit."""
+    position = dict(zip(circuit.qubits, qubits or range(circuit.num_qubits), strict=True))
+    for instruction in circuit.data:
+        yield from decompose_operation(instruction.operation, [position[qubit] for qubit in instruction.qubits])
+
+
+def decompose_operation(operation: Operation, qubits: Sequence[int]) -> Iterator[Rotation | CZ]:
+    """Yield the elementary gates of one operation. Gates are told by class, as users may give theirs any name."""
+    if isinstance(operation, Barrier | Delay) or not qubits:
+        return
+    if operation.num_clbits or isinstance(operation, Reset | ControlFlowOp):
+        raise ValueError(
+            f"The circuit holds a {operation.name!r} instruction. It must be unitary, with no measurements, "
+            "resets or control flow: the observables say what is measured."
+        )
+    kind = getattr(operation, "base_class", None)
+    if kind in AXES:
+        yield Rotation(qubits[0], AXES[kind], operation.params[0])
+    elif kind is library.UGate:
+        yield from _euler(qubits[0], *operation.params)
+    elif kind is library.CZGate and operation.ctrl_state == 1:
+        yield CZ(*qubits)
+    elif kind is library.CXGate and operation.ctrl_state == 1:
+        yield from (Rotation(qubits[1], Y, -np.pi / 2), CZ(*qubits), Rotation(qubits[1], Y, np.pi / 2))
+    elif len(qubits) == 1 and hasattr(operation, "__array__") and _is_fixed_gate(operation):
+        yield from _euler(qubits[0], *OneQubitEulerDecomposer("U").angles(Operator(operation).data))
+    else:
+        yield from decompose(_definition(operation), qubits)
+
+
+def _is_fixed_gate(operation: Operation) -> bool:
+    return isinstance(operation, Gate) and not operation.is_parameterized()
+
+
+def _euler(qubit: int, theta: float, phi: float, lam: float) -> Iterator[Rotation]:
+    for axis, angle in ((Z, lam), (Y, theta), (Z, phi)):
+        if isinstance(angle, ParameterExpression) or angle != 0:
+            yield Rotation(qubit, axis, angle)
+
+
+def _definition(operation: Operation) -> QuantumCircuit:
+    if isinstance(operation, library.PauliEvolutionGate):
+        _require_commuting(operation.operator)
+    try:
+        if (definition := getattr(operation, "definition", None)) is not None:
+            return definition
+        circuit = QuantumCircuit(operation.num_qubits)
+        circuit.append(operation, circuit.qubits)
+        circuit = transpile(circuit, basis_gates=["u", "cx"], optimization_level=0, qubits_initially_zero=False)
+    except (QiskitError, TypeError) as error:
+        raise ValueError(f"Qiskit cannot break the instruction {operation.name!r} into gates: {error}") from error
+    if not all(instruction.is_standard_gate() for instruction in circuit.data):
+        raise ValueError(f"The instruction {operation.name!r} has no definition in unitary gates")
+    return circuit
+
+
+def _require_commuting(operator: SparsePauliOp | SparseObservable | list[SparsePauliOp]) -> None:
+    """Qiskit simulates such a gate exactly but runs a Trotter step on devices; they agree only if its terms commute."""
+    parts = operator if isinstance(operator, list) else [operator]
+    sums = [SparsePauliOp.from_sparse_observable(op) if isinstance(op, SparseObservable) else op for op in parts]
+    if not all(a.commutes(b) for a, b in combinations([pauli for op in sums for pauli in op.paulis], 2)):
+        raise ValueError(
+            "A PauliEvolutionGate whose terms do not commute has no exact form in gates. "
+            "Call circuit.decompose() first to accept its product formula."
+        )
+
+
+def as_instructions(circuit: QuantumCircuit, keep: Callable[[Gate], bool]) -> Iterator[tuple[Gate, list[int]]]:
+    """Yield the standard gates that ``keep`` accepts as they are, and all else broken down as far as needed."""
+    for instruction in circuit.data:
+        operation, qubits = instruction.operation, [circuit.find_bit(qubit).index for qubit in instruction.qubits]
+        if not qubits or isinstance(operation, Barrier | Delay):
+            continue
+        if instruction.is_standard_gate() and keep(operation):
+            yield operation, qubits
+        elif getattr(operation, "base_class", None) in (*AXES, library.UGate):
+            for rotation in decompose_operation(operation, qubits):
+                assert isinstance(rotation, Rotation)
+                yield ROTATIONS[rotation.axis](rotation.angle), qubits
+        else:
+            for gate, inner in as_instructions(_definition(operation), keep):
+                yield gate, [qubits[index] for index in inner]

@@ -1,0 +1,126 @@
+"""A SIMD value for Numba kernels: one number for each of ``LANES`` samples.
+
+LLVM maps it to the machine's own registers (one in AVX-512, two in AVX2, four in NEON), so the kernels are
+vectorised by construction and not at the mercy of alias analysis. Arrays of such values have shape ``(rows, LANES)``.
+Numba's cache does not see changes to this file: delete the ``__pycache__`` beside it after an edit.
+"""
+
+import operator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch as th
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 16
+WORK_PER_THREAD = 100_000  # SIMD amplitude updates that pay for starting a thread (about 0.2 ms)
+
+kernel: Any = njit(cache=True, nogil=True, error_model="numpy")
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: types.Float) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), LANES))
+
+
+def _row_pointer(context: Any, builder: Any, array_type: Any, array: Any, row: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    first = builder.gep(data, [builder.mul(row, row.type(LANES))])
+    return builder.bitcast(first, context.get_value_type(Lanes(array_type.dtype)).as_pointer())
+
+
+@intrinsic
+def _load(_typing: Any, array: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _row_pointer(context, builder, array, *args)
+        return builder.load(pointer, align=4, typ=context.get_value_type(signature.return_type))
+
+    return Lanes(array.dtype)(array, types.intp), generate
+
+
+@intrinsic
+def _store(_typing: Any, array: Any, row: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        builder.store(args[2], _row_pointer(context, builder, array, *args[:2]), align=4)
+
+    return types.void(array, types.intp, Lanes(array.dtype)), generate
+
+
+@intrinsic
+def _splat(_typing: Any, array: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        empty = ir.Constant(context.get_value_type(signature.return_type), None)
+        first = builder.insert_element(empty, args[1], ir.IntType(32)(0))
+        return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+
+    return Lanes(array.dtype)(array, array.dtype), generate
+
+
+@intrinsic
+def _parity(_typing: Any, bits: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.and_(builder.ctpop(args[0]), args[0].type(1))
+
+    return types.intp(types.intp), generate
+
+
+load: Callable[[np.ndarray, int], Any] = _load  # array[row]
+store: Callable[[np.ndarray, int, Any], None] = _store  # array[row] = value
+splat: Callable[[np.ndarray, float], Any] = _splat  # value in every lane, in the precision of array
+parity: Callable[[int], int] = _parity  # the number of set bits, modulo 2
+
+
+def _define(operation: Callable[..., Any], instruction: str) -> None:
+    @type_callable(operation)
+    def typing(_context: Any) -> Any:
+        return lambda left, right: left if isinstance(left, Lanes) and left == right else None
+
+    @lower_builtin(operation, Lanes, Lanes)
+    def lowering(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args, flags=["contract"])
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+
+
+@kernel
+def workspace(rows: int, like: np.ndarray) -> np.ndarray:
+    """An uninitialised ``(rows, LANES)`` array that starts on a cache line."""
+    raw = np.empty((rows + 1) * LANES, like.dtype)
+    skip = (-np.int64(raw.ctypes.data) % 64) // raw.itemsize
+    return raw[skip : skip + rows * LANES].reshape(rows, LANES)
+
+
+def n_tiles(batch: int) -> int:
+    """A tile is the ``LANES`` samples that are simulated together."""
+    return -(-batch // LANES)
+
+
+def over_tiles(function: Callable[..., None], batch: int, work_per_tile: int, max_threads: int, *arguments: Any) -> None:
+    """Call ``function(first_tile, end_tile, *arguments)`` to cover the batch, on torch's number of threads if it pays.
+
+    Tiles are independent, so results do not depend on the number of threads.
+    """
+    tiles = n_tiles(batch)
+    threads = min(th.get_num_threads(), max_threads, tiles, tiles * work_per_tile // WORK_PER_THREAD)
+    if threads <= 1:
+        function(0, tiles, *arguments)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        spans = pairwise(tiles * thread // threads for thread in range(threads + 1))
+        for job in [pool.submit(function, *span, *arguments) for span in spans]:
+            job.result()

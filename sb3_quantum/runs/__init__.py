@@ -1,0 +1,1 @@
+"""Run folders: training that survives being killed, and sweeps of it."""

@@ -1,0 +1,1 @@
+"""The YAML settings, and all that knows RL Zoo's ways."""

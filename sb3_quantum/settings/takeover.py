@@ -1,0 +1,61 @@
+"""How a YAML file gets ``QuantumDQN`` out of the unmodified RL Zoo, whose ``--algo dqn`` builds SB3's ``DQN``."""
+
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3 import DQN
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sb3_quantum import checks
+from sb3_quantum.atari.protocol import AtariProtocol
+from sb3_quantum.dqn import health
+from sb3_quantum.dqn.learner import OPTIONS, QuantumDQN
+
+
+class UseQuantumDQN(BaseCallback):
+    """Hand the run to :class:`QuantumDQN` as it starts. The arguments are that class's own four options.
+
+    A model that was loaded (Zoo's ``-i``) goes on from its step count and its epsilon, and ``-n`` is the total.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        for key in options:
+            if key not in OPTIONS:
+                raise ValueError(f"UseQuantumDQN has no option {key!r}. {checks.suggest(key, OPTIONS)}")
+        self.options = options
+
+    def _init_callback(self) -> None:
+        if not isinstance(self.model, DQN):
+            raise ValueError(f"This setting is for --algo dqn, not for {type(self.model).__name__}")
+        step = self.model.num_timesteps or _steps_before(self.model)
+        if step >= self.model._total_timesteps:
+            raise ValueError(
+                f"This agent has already trained for {step} steps, and -n is the total: "
+                f"{self.model._total_timesteps} leaves nothing to do. Give a larger -n."
+            )
+        model = QuantumDQN.adopt(self.model, **self.options)
+        model.continue_at(step)
+        if (folder := self._run_folder()) is not None:
+            model.health.file = folder / health.FILE_NAME
+            model.health.write({"started_at": step})
+        if step:
+            print(f"Continuing at step {step}, with epsilon {model.exploration_rate:.3f}")
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _run_folder(self) -> Path | None:
+        """Zoo tells its callbacks nothing, but its monitor files lie in the run's folder."""
+        env = self.training_env
+        if env.env_is_wrapped(AtariProtocol, 0)[0]:
+            file = env.env_method("describe_game", indices=0)[0].monitor_file
+        else:
+            writer = env.get_attr("results_writer", 0)[0] if hasattr(env.unwrapped, "envs") else None
+            file = writer and writer.file_handler.name
+        return Path(file).parent if file else None
+
+
+def _steps_before(model: DQN) -> int:
+    """The steps of a loaded model, whose ``num_timesteps`` ``learn`` has zeroed. Stock DQN counts only its calls."""
+    return vars(model).get("steps_trained", model._n_calls * model.n_envs)

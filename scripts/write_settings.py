@@ -1,0 +1,68 @@
+"""Write the thesis's sixteen YAML files from ``sb3_quantum.settings.thesis``. A test checks that they are current."""
+
+from pathlib import Path
+
+from sb3_quantum.settings.thesis import SETTINGS, STEPS, Setting
+
+TEMPLATE = """\
+# {summary}
+# From D. Freinberger's thesis (TU Wien, 2024). Written by scripts/write_settings.py: edit a copy, not this file.
+#   python -m rl_zoo3.train --algo dqn --env BreakoutNoFrameskip-v4 -conf hyperparams/{name}.yml --eval-freq -1
+atari:  # Pong, Breakout, and any other *NoFrameskip-v4 game
+  n_timesteps: {steps}  # agent steps of 4 frames each
+  n_envs: 1  # more are faster, and keep the updates per step
+
+  env_wrapper:
+    - sb3_quantum.AtariProtocol:
+        reward_scale: {reward_scale}  # for learning only: logged scores are raw
+  vec_env_wrapper: sb3_quantum.threaded_emulators  # used only with several envs
+  frame_stack: 4
+
+  policy: sb3_quantum.{policy}
+  policy_kwargs:
+{options}
+    head_lr: {head_lr:.1e}
+  learning_rate: 2.5e-04  # Adam's, for all but the head
+
+  callback:  # turns Zoo's DQN into QuantumDQN
+    - sb3_quantum.UseQuantumDQN:
+        loss: mse
+        exploration_steps: 250000  # counted from the end of the warm-up
+  exploration_initial_eps: 1.0
+  exploration_final_eps: 0.01
+  gamma: 0.99
+  batch_size: 64
+  max_grad_norm: .inf  # no clipping
+  learning_starts: 20000
+  train_freq: 4
+  gradient_steps: 1
+  target_update_interval: 8000
+  buffer_size: 100000
+  replay_buffer_class: "__import__('sb3_quantum').FrameReplayBuffer"  # 0.74 GB instead of 5.64
+"""
+
+
+def render(name: str, setting: Setting) -> str:
+    size, activation = setting.size, setting.latent_activation
+    network, policy, options = {
+        "hybrid": (f"Hybrid, {size} qubits x {size} layers", "QuantumCnnPolicy", {"n_qubits": size, "n_layers": size}),
+        "classical": (f"Classical reference, {size**2} latents", "ClassicalCnnPolicy", {"n_latents": size**2}),
+        "nature": ("Nature DQN, no bottleneck", "NatureCnnPolicy", {}),
+    }[setting.network]
+    if options:
+        options["latent_activation"] = activation
+    details = [] if activation == "identity" else [f"{activation} latents"]
+    details += [f"head rate {setting.head_lr:g}", f"rewards x{setting.reward_scale}"]
+    return TEMPLATE.format(
+        summary=f"{network}: {', '.join(details)}.",
+        name=name,
+        steps=STEPS,
+        policy=policy,
+        options="\n".join(f"    {key}: {value}" for key, value in options.items()),
+        **setting._asdict(),
+    ).replace("policy_kwargs:\n\n", "policy_kwargs:\n")
+
+
+if __name__ == "__main__":
+    for name, setting in SETTINGS.items():
+        (Path(__file__).parents[1] / "hyperparams" / f"{name}.yml").write_text(render(name, setting))
