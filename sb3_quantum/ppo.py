@@ -60,7 +60,9 @@ class DesignedActorCriticPolicy(DesignedPolicy, ActorCriticPolicy):
             raise ValueError("log_std_init would be ignored: the actions are not continuous")
         self._set_design(options)
         log_std_init = checks.number("log_std_init", log_std_init, minimum=-20)
-        ActorCriticPolicy.__init__(self, observation_space, action_space, lr_schedule, [], ortho_init=False, log_std_init=log_std_init)
+        ActorCriticPolicy.__init__(
+            self, observation_space, action_space, lr_schedule, [], ortho_init=False, log_std_init=log_std_init
+        )
         self.action_net, self.value_net = self._make_heads(spaces.flatdim(action_space))
         self._set_optimizer(self, lr_schedule, optimizer_class, optimizer_kwargs, heads=[self.action_net, self.value_net])
 

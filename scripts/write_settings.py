@@ -1,4 +1,4 @@
-"""Write the thesis's sixteen YAML files from ``sb3_quantum.settings.thesis``. A test checks that they are current."""
+"""Write the Atari settings: the thesis's sixteen, and our recipe with its twin. A test checks that they are current."""
 
 from pathlib import Path
 
@@ -42,6 +42,76 @@ atari:  # Pong, Breakout, and any other *NoFrameskip-v4 game
 """
 
 
+FAST_TEMPLATE = """\
+# {summary}
+# Written by scripts/write_settings.py: edit a copy, not this file. docs/results.md has the scores.
+#   sb3-quantum train {name} --env PongNoFrameskip-v4 --out runs/{name}
+PongNoFrameskip-v4: &pong
+  n_timesteps: 400000
+  n_envs: 8
+  env_wrapper:
+    - sb3_quantum.AtariProtocol
+  vec_env_wrapper: sb3_quantum.threaded_emulators
+  frame_stack: 4
+
+  policy: sb3_quantum.{policy}
+  policy_kwargs:
+{options}
+    encoder: compact
+    latent_activation: pi_tanh  # no angle leaves one turn
+    latent_scale: 0.16
+    dueling: true
+    head_lr: 2.0e-03
+    optimizer_kwargs:
+      eps: 1.0e-05
+  learning_rate: lin_5e-4  # falls to 0 at n_timesteps
+
+  callback:
+    - sb3_quantum.UseQuantumDQN:
+        exploration_steps: 30000
+        priority_exponent: 0.7
+  exploration_final_eps: 0.01
+  gamma: 0.99
+  n_steps: 5
+  batch_size: 32
+  max_grad_norm: .inf
+  learning_starts: 5000
+  train_freq: 4
+  target_update_interval: 1000
+  buffer_size: 100000
+
+atari:  # Breakout, and any other *NoFrameskip-v4 game
+  <<: *pong
+  n_timesteps: 2000000
+  env_wrapper:
+    - sb3_quantum.AtariProtocol:  # for learning only: logged scores are raw
+        clip_reward: true
+        life_penalty: 1.0
+  callback:
+    - sb3_quantum.UseQuantumDQN:
+        exploration_steps: 60000
+        priority_exponent: 0.7
+  target_update_interval: 2000
+  buffer_size: 200000
+"""
+FAST = {
+    "hybrid_fast": (
+        "Our best hybrid recipe: 4 qubits x 6 layers. Every Q-value is a linear map of the circuit's outputs.",
+        "QuantumCnnPolicy",
+        {"n_qubits": 4, "n_layers": 6, "measure": "XYZ"},
+    ),
+    "classical_fast": (
+        "The twin of hybrid_fast: the same in all but 64 ReLUs in the circuit's place.",
+        "ClassicalCnnPolicy",
+        {"n_latents": 24, "n_hidden": 64},
+    ),
+}
+
+
+def indented(options: dict[str, object]) -> str:
+    return "\n".join(f"    {key}: {value}" for key, value in options.items())
+
+
 def render(name: str, setting: Setting) -> str:
     size, activation = setting.size, setting.latent_activation
     network, policy, options = {
@@ -58,11 +128,19 @@ def render(name: str, setting: Setting) -> str:
         name=name,
         steps=STEPS,
         policy=policy,
-        options="\n".join(f"    {key}: {value}" for key, value in options.items()),
+        options=indented(options),
         **setting._asdict(),
     ).replace("policy_kwargs:\n\n", "policy_kwargs:\n")
 
 
+def texts() -> dict[str, str]:
+    fast = {
+        name: FAST_TEMPLATE.format(name=name, summary=summary, policy=policy, options=indented(options))
+        for name, (summary, policy, options) in FAST.items()
+    }
+    return {name: render(name, setting) for name, setting in SETTINGS.items()} | fast
+
+
 if __name__ == "__main__":
-    for name, setting in SETTINGS.items():
-        (Path(__file__).parents[1] / "hyperparams" / f"{name}.yml").write_text(render(name, setting))
+    for name, text in texts().items():
+        (Path(__file__).parents[1] / "hyperparams" / f"{name}.yml").write_text(text)

@@ -31,7 +31,7 @@ def make_env(
     :param render_mode: ``"human"`` or ``"rgb_array"``, which is the default for one env.
     :param threaded: run several envs on the C++ emulators (see :func:`threaded_emulators`).
     :param env_kwargs: arguments for the game itself, such as ``mode``.
-    :param rules: ``reward_scale``, ``noop_max``, ``sticky_actions`` and ``clip_reward``: see :class:`Rules`.
+    :param rules: ``reward_scale``, ``noop_max``, and the other options of :class:`Rules`.
     """
     require_registered(env_id)
     n_envs = checks.whole("n_envs", n_envs)

@@ -31,17 +31,20 @@ class Rules:
     :param noop_max: start each game with a random number of no-op frames, up to this.
     :param sticky_actions: the chance that a frame repeats the previous action.
     :param clip_reward: learn from the rewards' signs, before ``reward_scale``.
+    :param life_penalty: subtracted from the learner's reward for a lost life, before ``reward_scale``.
     """
 
     reward_scale: float = 1.0
     noop_max: int = 0
     sticky_actions: float = 0.0
     clip_reward: bool = False
+    life_penalty: float = 0.0
 
     def __post_init__(self) -> None:
         self.reward_scale = checks.number("reward_scale", self.reward_scale, positive=True)
         self.noop_max = checks.whole("noop_max", self.noop_max, minimum=0)
         self.sticky_actions = checks.number("sticky_actions", self.sticky_actions, maximum=1)
+        self.life_penalty = checks.number("life_penalty", self.life_penalty)
         checks.flag("clip_reward", self.clip_reward)
 
     @classmethod
@@ -52,8 +55,8 @@ class Rules:
                 raise ValueError(f"The Atari protocol has no option {key!r}. {checks.suggest(key, known)}")
         return cls(**options)
 
-    def learning_reward(self, reward: Any) -> Any:
-        return self.reward_scale * (np.sign(reward) if self.clip_reward else reward)
+    def learning_reward(self, reward: Any, lost_life: Any) -> Any:
+        return self.reward_scale * ((np.sign(reward) if self.clip_reward else reward) - self.life_penalty * lost_life)
 
 
 class Game(NamedTuple):
@@ -123,7 +126,7 @@ class AtariProtocol(gym.Wrapper[np.ndarray, int, np.ndarray, int], gym.utils.Rec
         result = self.env.step(self._actions[action])
         lives, self._lives = self._lives, self._atari.ale.lives()
         observation, reward, terminated, truncated, info = self._serve(result) if self._lives < lives else result
-        return observation, float(self.rules.learning_reward(reward)), terminated, truncated, info
+        return observation, float(self.rules.learning_reward(reward, self._lives < lives)), terminated, truncated, info
 
     def _serve(self, result: tuple[Any, ...]) -> tuple[Any, ...]:
         """Press FIRE until the ball is in play: once, unless sticky actions swallow it."""

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import cv2
 import gymnasium as gym
 import numpy as np
 import torch as th
@@ -39,6 +40,7 @@ class ThreadedAtariEnv(VecEnv):
             full_action_space=paddle,
             autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
             stack_num=1,
+            grayscale=False,  # ALE's own greys are up to 16 levels off those of SB3's wrapper
             frameskip=FRAMES_PER_STEP,
             noop_max=self.rules.noop_max,
             reward_clipping=False,
@@ -58,7 +60,9 @@ class ThreadedAtariEnv(VecEnv):
         seeds = np.array([-1 if seed is None else seed % 2**31 for seed in self._seeds])
         self._reset_seeds()
         self._scores[:], self._lengths[:] = 0, 0
-        return self.emulators.reset(seed=seeds)[0][:, 0, :, :, None]
+        frames, info = self.emulators.reset(seed=seeds)
+        self._lives = info["lives"]
+        return _grey(frames)
 
     def step_async(self, actions: np.ndarray) -> None:
         self.emulators.send(self._actions[actions])
@@ -71,16 +75,22 @@ class ThreadedAtariEnv(VecEnv):
         dones = terminated | truncated
         infos: list[dict[str, Any]] = [{"lives": lives, "TimeLimit.truncated": False} for lives in info["lives"].tolist()]
         for index in np.flatnonzero(dones):
-            episode = {"r": float(self._scores[index]), "l": int(self._lengths[index]), "t": round(time.time() - self._start, 6)}
+            episode = {
+                "r": float(self._scores[index]),
+                "l": int(self._lengths[index]),
+                "t": round(time.time() - self._start, 6),
+            }
             infos[index] |= {
                 "episode": episode,
-                "terminal_observation": info["final_obs"][index, 0, :, :, None],
+                "terminal_observation": _grey(info["final_obs"][index])[0],
                 "TimeLimit.truncated": not terminated[index],
             }
             self._scores[index], self._lengths[index] = 0, 0
             if writer := self._writers[index]:
                 writer.write_row(episode | {"step": self._steps})
-        return frames[:, 0, :, :, None], self.rules.learning_reward(rewards).astype(np.float32), dones, infos
+        lost_life = np.where(dones, terminated & (self._lives > 0), info["lives"] < self._lives)
+        self._lives = info["lives"]
+        return _grey(frames), self.rules.learning_reward(rewards, lost_life).astype(np.float32), dones, infos
 
     def close(self) -> None:
         for writer in filter(None, self._writers):
@@ -102,16 +112,20 @@ class ThreadedAtariEnv(VecEnv):
         return [wrapper_class in (Monitor, AtariProtocol) for _ in self._get_indices(indices)]
 
 
+def _grey(frames: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(frames.reshape(-1, SCREEN_SIZE, 3), cv2.COLOR_RGB2GRAY).reshape(-1, SCREEN_SIZE, SCREEN_SIZE, 1)
+
+
 def threaded_emulators(venv: VecEnv) -> VecEnv:
     """Replace several :class:`AtariProtocol` games by a :class:`ThreadedAtariEnv`; RL Zoo's ``vec_env_wrapper``.
 
     The games stay as they are if there is only one, or if they need what the C++ emulators lack: rendering, a mode,
     a difficulty, the full action set, or any further wrapper.
     """
-    if venv.num_envs == 1:
+    if venv.num_envs == 1 or not only_protocol(venv):
         return venv
     games: list[Game] = venv.env_method("describe_game")
-    if any(games[0].settings[name] for name in UNSUPPORTED_SETTINGS) or not _only_protocol(venv):
+    if any(games[0].settings[name] for name in UNSUPPORTED_SETTINGS):
         return venv
     seeds = venv._seeds
     venv.close()
@@ -120,7 +134,11 @@ def threaded_emulators(venv: VecEnv) -> VecEnv:
     return threaded
 
 
-def _only_protocol(venv: VecEnv) -> bool:
+def only_protocol(venv: VecEnv) -> bool:
     """Whether the protocol is the outermost wrapper, with nothing of the user's inside it."""
+    if isinstance(venv, ThreadedAtariEnv):
+        return True
+    if not venv.env_is_wrapped(AtariProtocol, 0)[0]:
+        return False
     outermost = venv.env_method("class_name", indices=0) == [AtariProtocol.class_name()]
     return outermost and venv.unwrapped is venv and all(venv.get_attr("wraps_bare_game"))

@@ -18,7 +18,8 @@ from sb3_quantum.settings.files import parse_assignments, setting_path, shipped_
 
 Steps = Annotated[str | None, Option(metavar="N", help="Agent steps in all, such as 400000 or 2.5e6. Default: the setting's.")]
 Sets = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one key, such as policy_kwargs.n_qubits=8. Repeatable.")
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change one key, such as policy_kwargs.n_qubits=8. Repeatable."),
 ]
 CheckpointEvery = Annotated[str, Option(metavar="N", help="Steps between checkpoints.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
@@ -72,7 +73,9 @@ def sweep(
     slurm: Annotated[bool, Option("--slurm", help="Submit a job array, which is requeued at its time limit.")] = False,
     minutes: Annotated[int | None, Option(help="With --slurm: the time limit. Default: 240.")] = None,
     cpus: Annotated[int | None, Option(help="With --slurm: cores for each run. Default: 2.")] = None,
-    sbatch: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="With --slurm: such as gres=gpu:1. Repeatable.")] = None,
+    sbatch: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="With --slurm: such as gres=gpu:1. Repeatable.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the runs and start none.")] = False,
 ) -> None:
     """Train every combination of settings, envs, seeds and grid values. Finished runs are skipped."""
@@ -105,7 +108,9 @@ def sweep(
         return
     if todo:
         with progress_bar("runs") as show:
-            failed = launch.run_locally(todo, out, options, workers=jobs, device=device, on_poll=lambda n: show(n, len(todo), ""))
+            failed = launch.run_locally(
+                todo, out, options, workers=jobs, device=device, on_poll=lambda n: show(n, len(todo), "")
+            )
     status([out])
     for folder in failed:
         typer.echo(f"Failed: see {folder.path / LOG}", err=True)

@@ -19,7 +19,9 @@ def stacks_frames(model: DQN) -> bool:
     """Whether the observations are stacks of single-channel frames, so that :class:`FrameReplayBuffer` pays."""
     stack = unwrap_vec_wrapper(model.env, VecFrameStack) if model.env is not None else None
     space = model.observation_space
-    return stack is not None and is_image_space(space) and space.shape is not None and space.shape[0] == stack.stacked_obs.n_stack
+    return (
+        stack is not None and is_image_space(space) and space.shape is not None and space.shape[0] == stack.stacked_obs.n_stack
+    )
 
 
 def check_stock_size(model: DQN) -> None:
@@ -47,6 +49,8 @@ def use_frame_buffer(model: DQN) -> None:
 def match_returns(model: DQN) -> None:
     """Give the buffer the model's discount and ``n_steps``, which SB3 does only for a buffer of its own choice."""
     buffer = model.replay_buffer
+    if getattr(model, "priority_exponent", 0) and not isinstance(buffer, FrameReplayBuffer):
+        raise ValueError(f"priority_exponent would be ignored by a {type(buffer).__name__}: it needs stacked frames")
     if isinstance(buffer, FrameReplayBuffer | NStepReplayBuffer):
         buffer.n_steps, buffer.gamma = model.n_steps, model.gamma
         if model.replay_buffer_class is type(buffer):

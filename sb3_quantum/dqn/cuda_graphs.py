@@ -88,6 +88,8 @@ class GraphedUpdater(Updater):
         buffer = model.replay_buffer
         if not isinstance(buffer, FrameReplayBuffer) or model.get_vec_normalize_env():
             raise RuntimeError("they need stacked frames, without VecNormalize")
+        if model.priority_exponent:
+            raise RuntimeError("priorities would need a host sync at every update")
         if not all(group.get("fused") for group in model.policy.optimizer.param_groups):
             raise RuntimeError("they need fused Adam, as this package's policies use")
         if not all(layer.is_ideal for layer in self.circuits):
@@ -156,7 +158,7 @@ class GraphedUpdater(Updater):
     def _step(self, rows: th.Tensor, next_rows: th.Tensor, actions: th.Tensor, *columns: th.Tensor) -> th.Tensor:
         rewards, dones, discounts, rate = columns
         pixels = self.model.replay_buffer.ring.pixels
-        loss = self.loss(pixels[rows], actions, rewards + (1 - dones) * discounts * self.next_values(pixels[next_rows]))
+        loss, _ = self.loss(pixels[rows], actions, rewards + (1 - dones) * discounts * self.next_values(pixels[next_rows]))
         with self._capturable(rate):
             self.descend(loss)
         self.loss_sum += loss.detach()

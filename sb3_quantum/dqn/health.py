@@ -13,7 +13,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_quantum.dqn.policies import HybridQNetwork
 from sb3_quantum.dqn.replay import FrameReplayBuffer
-from sb3_quantum.quantum.layer import QuantumLayer
+from sb3_quantum.quantum.layer import QuantumLayer, made_ideal
 
 FILE_NAME = "health.jsonl"
 CHECK_EVERY = 2_000
@@ -41,7 +41,8 @@ def measure(network: HybridQNetwork, observations: th.Tensor) -> dict[str, Any]:
     features = network.extract_features(observations, network.features_extractor)
     latents = trunk.activation(trunk.latent(features))
     circuit = trunk.core if isinstance(trunk.core, QuantumLayer) else None
-    q = head(circuit(latents, ideal=True) if circuit else trunk.core(latents))  # never spends shots, or a device's time
+    with made_ideal(network):
+        q = head(trunk.core(latents))
     signs: dict[str, Any] = {
         "live_units": (features.amax(0) > features.amin(0)).float().mean().item(),
         "q_spread": q.double().std(0, correction=0).mean().item(),

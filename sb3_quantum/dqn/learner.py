@@ -29,7 +29,13 @@ from sb3_quantum.dqn.policies import ClassicalCnnPolicy, NatureCnnPolicy, Quantu
 from sb3_quantum.dqn.update import LOSSES, require_finite
 
 FORMAT_VERSION = 1
-OPTIONS: dict[str, Any] = {"loss": "mse", "exploration_steps": 250_000, "double_q": False, "cuda_graphs": False}
+OPTIONS: dict[str, Any] = {
+    "loss": "mse",
+    "exploration_steps": 250_000,
+    "double_q": False,
+    "priority_exponent": 0.0,
+    "cuda_graphs": False,
+}
 STOCK_OPTIONS: dict[str, Any] = {"loss": "huber", "exploration_steps": None}
 STOCK_EXPLORATION_FRACTION = 0.1
 
@@ -51,6 +57,7 @@ class QuantumDQN(DQN):
     :param loss: ``"mse"``, or SB3's ``"huber"``.
     :param exploration_steps: the steps over which epsilon falls; ``None`` for SB3's ``exploration_fraction``.
     :param double_q: choose the next action with the online network (van Hasselt et al., 2016).
+    :param priority_exponent: replay stacked frames in proportion to their error to this power; 0 is uniform.
     :param cuda_graphs: on a GPU, use Triton kernels and CUDA graphs. Experimental: see ``docs/performance.md``.
     """
 
@@ -76,12 +83,14 @@ class QuantumDQN(DQN):
         loss: str = OPTIONS["loss"],
         exploration_steps: int | None = OPTIONS["exploration_steps"],
         double_q: bool = OPTIONS["double_q"],
+        priority_exponent: float = OPTIONS["priority_exponent"],
         cuda_graphs: bool = OPTIONS["cuda_graphs"],
         **kwargs: Any,
     ) -> None:
         if "exploration_fraction" in kwargs and exploration_steps is not None:
             raise _fraction_ignored()
-        self.loss, self.exploration_steps, self.double_q, self.cuda_graphs = loss, exploration_steps, double_q, cuda_graphs
+        self.loss, self.exploration_steps, self.double_q = loss, exploration_steps, double_q
+        self.priority_exponent, self.cuda_graphs = priority_exponent, cuda_graphs
         super().__init__(
             policy,
             env,
@@ -128,7 +137,7 @@ class QuantumDQN(DQN):
             checks.flag(name, getattr(self, name))
         for name in ("buffer_size", "batch_size", "target_update_interval", "n_steps"):
             setattr(self, name, checks.whole(name, getattr(self, name)))
-        for name in ("gamma", "tau", "exploration_initial_eps", "exploration_final_eps"):
+        for name in ("gamma", "tau", "priority_exponent", "exploration_initial_eps", "exploration_final_eps"):
             setattr(self, name, checks.number(name, getattr(self, name), maximum=1))
         self.learning_starts = checks.whole("learning_starts", self.learning_starts, minimum=0)
         unclipped = self.max_grad_norm in (None, math.inf)
@@ -253,7 +262,9 @@ class QuantumDQN(DQN):
         if train_freq.unit == TrainFrequencyUnit.STEP:
             common = math.gcd(train_freq.frequency, env.num_envs)
             train_freq, rounds = TrainFreq(train_freq.frequency // common, train_freq.unit), env.num_envs // common
-        result = super().collect_rollouts(env, callback, train_freq, replay_buffer, action_noise, learning_starts, log_interval)
+        result = super().collect_rollouts(
+            env, callback, train_freq, replay_buffer, action_noise, learning_starts, log_interval
+        )
         if result.continue_training and rounds > 1 and self.gradient_steps > 0 and self.num_timesteps > learning_starts:
             self.train((rounds - 1) * self.gradient_steps, self.batch_size)
         return result

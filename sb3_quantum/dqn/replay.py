@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_quantum import checks, storage
 from sb3_quantum.dqn.frames import BLANK, FrameRing
+from sb3_quantum.dqn.priorities import UNSEEN, Priorities
 
 FORMAT_VERSION = 1
 SPARE_FRAMES = 0.03  # each episode stores one frame more than it has steps
@@ -69,7 +70,7 @@ class FrameReplayBuffer(ReplayBuffer):
         self.rewards, self.dones, self.timeouts = np.zeros((3, length, n_envs), np.float32)
         self.cut = np.zeros((length, n_envs), bool)  # the next transition does not continue this one
         self.oldest_frame = np.zeros(length, np.int64)  # no frame before this is used from this row on
-        self.n_added = 0
+        self.priorities, self.n_added = Priorities(length, n_envs), 0
         self._expected = np.zeros((n_envs, *self.obs_shape), np.uint8)  # the last next_obs
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -108,6 +109,7 @@ class FrameReplayBuffer(ReplayBuffer):
         self.actions[row], self.rewards[row], self.dones[row] = np.reshape(action, (-1, 1)), reward, done
         self.timeouts[row] = [self.handle_timeout_termination and info.get("TimeLimit.truncated", False) for info in infos]
         self.cut[previous], self.cut[row] = ~continues | (self.dones[previous] > 0), True
+        self.priorities.values[row] = UNSEEN
         self.n_added += 1
         self.pos, self.full = (row + 1) % self.buffer_size, self.full or row + 1 == self.buffer_size
 
@@ -118,9 +120,11 @@ class FrameReplayBuffer(ReplayBuffer):
 
     def draw(self, batch_size: int, rng: np.random.Generator, env: VecNormalize | None = None) -> Transitions:
         """Sample uniformly, with a generator of the caller's."""
-        return self.transitions(*np.divmod(rng.integers(self.size() * self.n_envs, size=batch_size), self.n_envs), env)
+        return self.transitions(rng.integers(self.size() * self.n_envs, size=batch_size), env)
 
-    def transitions(self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None = None) -> Transitions:
+    def transitions(self, slots: np.ndarray, env: VecNormalize | None = None) -> Transitions:
+        """The transitions in ``slots``, each numbered ``row * n_envs + env``."""
+        rows, envs = np.divmod(slots, self.n_envs)
         steps = np.arange(self.n_steps)
         window = ((rows[:, None] + steps) % self.buffer_size, envs[:, None])
         stops = self.cut[window]
@@ -143,7 +147,7 @@ class FrameReplayBuffer(ReplayBuffer):
         return self._get_samples(np.random.randint(0, self.size(), size=batch_size), env)
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> ReplayBufferSamples:
-        batch = self.transitions(batch_inds, np.random.randint(0, self.n_envs, size=len(batch_inds)), env)
+        batch = self.transitions(batch_inds * self.n_envs + np.random.randint(0, self.n_envs, size=len(batch_inds)), env)
         return ReplayBufferSamples(
             observations=self.stacks(batch.frames, env),
             actions=self.to_torch(batch.actions),

@@ -12,7 +12,7 @@ from torch.nn import functional
 from sb3_quantum.dqn.replay import FrameReplayBuffer, Transitions
 from sb3_quantum.quantum.layer import quantum_layers
 
-LOSSES: dict[str, Callable[[th.Tensor, th.Tensor], th.Tensor]] = {"mse": functional.mse_loss, "huber": functional.smooth_l1_loss}
+LOSSES: dict[str, Callable[..., th.Tensor]] = {"mse": functional.mse_loss, "huber": functional.smooth_l1_loss}
 
 
 class NonFiniteError(FloatingPointError, RuntimeError):
@@ -58,8 +58,13 @@ class Updater:
     def update(self, batch_size: int) -> float | None:
         """Take one step and return its loss, if that is known yet."""
         model, buffer, normalizer = self.model, self.model.replay_buffer, self.model.get_vec_normalize_env()
+        importance = None
         if isinstance(buffer, FrameReplayBuffer):
-            batch = buffer.draw(batch_size, model.replay_rng, normalizer)
+            if model.priority_exponent:
+                slots, importance = buffer.priorities.draw(buffer.size() * buffer.n_envs, batch_size, model.replay_rng)
+                batch = buffer.transitions(slots, normalizer)
+            else:
+                batch = buffer.draw(batch_size, model.replay_rng, normalizer)
             observations = buffer.stacks(batch.frames, normalizer)
             actions, rewards, dones, discounts = (th.as_tensor(array, device=model.device) for array in batch[1:5])
             next_values = self._next_values_of(batch, buffer)
@@ -67,11 +72,13 @@ class Updater:
             observations, actions, next_observations, dones, rewards, discounts = buffer.sample(batch_size, env=normalizer)
             discounts = model.gamma if discounts is None else discounts
             next_values = self.next_values(next_observations)
-        loss = self.loss(observations, actions, rewards + (1 - dones) * discounts * next_values)
+        loss, errors = self.loss(observations, actions, rewards + (1 - dones) * discounts * next_values, importance)
         value = loss.item()
         if not math.isfinite(value):
             raise NonFiniteError(f"The loss is not finite ({value}) at step {model.num_timesteps}. Lower the learning rates.")
         self.descend(loss)
+        if importance is not None:
+            buffer.priorities.update(slots, errors.cpu().numpy(), model.priority_exponent)
         return value
 
     @th.no_grad()
@@ -82,8 +89,15 @@ class Updater:
             return q.gather(1, self.model.q_net(next_observations).argmax(dim=1, keepdim=True))
         return q.amax(dim=1, keepdim=True)
 
-    def loss(self, observations: Any, actions: th.Tensor, targets: th.Tensor) -> th.Tensor:
-        return LOSSES[self.model.loss](self.model.q_net(observations).gather(1, actions.long()), targets)
+    def loss(
+        self, observations: Any, actions: th.Tensor, targets: th.Tensor, importance: np.ndarray | None = None
+    ) -> tuple[th.Tensor, th.Tensor]:
+        """The batch's loss, and each transition's error."""
+        q = self.model.q_net(observations).gather(1, actions.long())
+        losses = LOSSES[self.model.loss](q, targets, reduction="none")[:, 0]
+        if importance is not None:
+            losses = losses * th.as_tensor(importance, device=q.device)
+        return losses.mean(), (q.detach() - targets)[:, 0]
 
     def descend(self, loss: th.Tensor) -> None:
         optimizer = self.model.policy.optimizer
@@ -101,7 +115,10 @@ class Updater:
         """The cache, if one applies; a new one if the buffer or the target's weights were replaced."""
         model, buffer = self.model, self.model.replay_buffer
         exact = all(layer.is_ideal for layer in self.circuits)
-        if not (isinstance(buffer, FrameReplayBuffer) and exact and model.device.type == "cpu") or model.get_vec_normalize_env():
+        if (
+            not (isinstance(buffer, FrameReplayBuffer) and exact and model.device.type == "cpu")
+            or model.get_vec_normalize_env()
+        ):
             return None
         owners = [buffer, *(p._version for p in self._target_parameters)]
         if owners != self._cached_for:

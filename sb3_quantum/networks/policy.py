@@ -60,7 +60,9 @@ class DesignedValueNetwork(BasePolicy):
 
     features_extractor: BaseFeaturesExtractor
 
-    def _assemble(self, observation_space: spaces.Space, action_space: spaces.Space, design: Design, copies: int) -> nn.Sequential:
+    def _assemble(
+        self, observation_space: spaces.Space, action_space: spaces.Space, design: Design, copies: int
+    ) -> nn.Sequential:
         """Stand in for the constructor of SB3's network, which would build an MLP."""
         if not isinstance(action_space, spaces.Discrete):
             raise ValueError(f"This policy needs a Discrete action space, not {action_space}")

@@ -45,7 +45,7 @@ class Angles:
                 self.source[gate] = position[name]
             else:
                 names: list[str] = []
-                forms.setdefault(_formula(angle.sympify(), names), {})[gate] = [position[name] for name in names]
+                forms.setdefault(to_formula(angle.sympify(), names), {})[gate] = [position[name] for name in names]
         if not np.isfinite([self.scale, self.offset]).all():
             raise ValueError("The circuit has a gate whose angle is not finite")
 
@@ -108,7 +108,7 @@ def _real(constant: Any) -> float:
     return complex(constant).real
 
 
-def _formula(expression: Any, names: list[str]) -> Formula:
+def to_formula(expression: Any, names: list[str]) -> Formula:
     """Convert a SymPy expression, numbering its parameters as they appear in ``names``."""
     if expression.is_number:
         return _real(expression)
@@ -118,7 +118,7 @@ def _formula(expression: Any, names: list[str]) -> Formula:
     function = type(expression).__name__
     if function not in FUNCTIONS:
         raise ValueError(f"A gate's angle uses {function}; angles can use {', '.join(FUNCTIONS)}")
-    return (function, *(_formula(argument, names) for argument in expression.args))
+    return (function, *(to_formula(argument, names) for argument in expression.args))
 
 
 def _evaluate(formula: Formula, values: th.Tensor) -> Any:

@@ -24,7 +24,9 @@ from sb3_quantum.quantum.simd import LANES
 class DensityEngine:
     """Maps inputs ``(B, n_inputs)`` and weights to noisy expectation values. It computes on the CPU."""
 
-    def __init__(self, model: ParametrizedCircuit, observables: Sequence[SparsePauliOp], noise: Any, shots: int | None) -> None:
+    def __init__(
+        self, model: ParametrizedCircuit, observables: Sequence[SparsePauliOp], noise: Any, shots: int | None
+    ) -> None:
         noisy = NoisyCircuit(model.circuit, observables, {} if noise is None else noise)
         gates = [(item.operation, [noisy.circuit.find_bit(q).index for q in item.qubits]) for item in noisy.circuit.data]
         gates = [(gate, qubits) for gate, qubits in gates if qubits and gate.name not in ("barrier", "delay")]
@@ -113,7 +115,9 @@ class _Builder:
             self._step(qubits, -1, list(zip(placed[rows], placed[columns], strict=True)), matrix[rows, columns].tolist())
 
     def _step(self, qubits: Sequence[int], rotation: int, entries: list[tuple[int, int]], factors: list[float]) -> None:
-        self.steps.append((sum(3 << 2 * qubit for qubit in qubits), rotation, len(self.entries), len(self.entries) + len(entries)))
+        self.steps.append(
+            (sum(3 << 2 * qubit for qubit in qubits), rotation, len(self.entries), len(self.entries) + len(entries))
+        )
         self.entries += entries
         self.factors += factors
 

@@ -30,7 +30,9 @@ class DeviceEngine:
     expressions. A backward pass takes, for each sample, ``2 * angles`` runs by parameter shift, or 2 by SPSA.
     """
 
-    def __init__(self, model: ParametrizedCircuit, observables: Sequence[SparsePauliOp], queue: JobQueue, gradient: str) -> None:
+    def __init__(
+        self, model: ParametrizedCircuit, observables: Sequence[SparsePauliOp], queue: JobQueue, gradient: str
+    ) -> None:
         self.queue, self.gradient, self.bases = queue, gradient, len(measurement_bases(observables))
         self.circuit, expressions = _with_own_angles(model.circuit)
         self.angles = Angles(expressions, model.input_params, model.weight_params)

@@ -37,7 +37,9 @@ class JobQueue:
         By default there is no limit on local simulators, and 10 million on anything else.
     """
 
-    def __init__(self, backend: BackendV2 | BaseEstimatorV2 | str, shots: int | None = None, max_shots: int | None = None) -> None:
+    def __init__(
+        self, backend: BackendV2 | BaseEstimatorV2 | str, shots: int | None = None, max_shots: int | None = None
+    ) -> None:
         self.runner = Runner(backend, shots)
         default = DEFAULT_BUDGET if self.runner.billable else None
         self.max_shots = default if max_shots is None else checks.whole("max_shots", max_shots, minimum=0)

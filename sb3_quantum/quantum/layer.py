@@ -1,7 +1,8 @@
 """A Qiskit circuit as a torch module."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -102,14 +103,18 @@ class QuantumLayer(TorchConnector):
         """
         self._neural_network = self._network(backend, shots, noise, gradient, max_shots)
 
-    def _network(self, backend: Any, shots: int | None, noise: Any, gradient: str | None, max_shots: int | None) -> NeuralNetwork:
+    def _network(
+        self, backend: Any, shots: int | None, noise: Any, gradient: str | None, max_shots: int | None
+    ) -> NeuralNetwork:
         shots = None if shots is None else checks.whole("shots", shots)
         if backend is not None:
             if noise is not None:
                 raise ValueError("noise would be ignored: a backend brings its own. Give only one of the two.")
             gradient = checks.choice("gradient", gradient or GRADIENTS[0], GRADIENTS)
             queue = backend if isinstance(backend, JobQueue) else JobQueue(backend, shots, max_shots)
-            return BroadcastEstimatorQNN(DeviceEngine(self.model, self.observables, queue, gradient), self.model, self.observables)
+            return BroadcastEstimatorQNN(
+                DeviceEngine(self.model, self.observables, queue, gradient), self.model, self.observables
+            )
         if gradient is not None or max_shots is not None:
             raise ValueError("gradient and max_shots would be ignored without a backend")
         if noise is None and shots is None:
@@ -118,13 +123,22 @@ class QuantumLayer(TorchConnector):
 
         return CompiledQNN(DensityEngine(self.model, self.observables, noise, shots), self.model, self.observables)
 
-    def forward(self, input_data: th.Tensor | None = None, *, ideal: bool = False) -> th.Tensor:
-        """:param ideal: compute without noise or shots, whatever the backend."""
+    @contextmanager
+    def made_ideal(self) -> Iterator[None]:
+        """Run without noise or shots for a moment, whatever the backend."""
+        network = self._neural_network
+        self.set_backend()
+        try:
+            yield
+        finally:
+            self._neural_network = network
+
+    def forward(self, input_data: th.Tensor | None = None) -> th.Tensor:
         weight, width = self.weight, len(self.model.input_params)
         inputs = weight.new_zeros(0) if input_data is None else input_data
         if inputs.shape[-1:] != (width,) or inputs.is_complex():
             raise ValueError(f"The circuit takes {width} real inputs, and got {inputs.dtype} of shape {tuple(inputs.shape)}")
-        engine = self.ideal if ideal else self.engine
+        engine = self.engine
         if inputs.dim() == 2 and inputs.dtype == weight.dtype == th.float32 and inputs.device == weight.device:
             return engine(inputs, weight)
         rows = inputs.reshape(math.prod(inputs.shape[:-1]), width).to(th.promote_types(inputs.dtype, th.float32))
@@ -149,6 +163,15 @@ class QuantumLayer(TorchConnector):
 def quantum_layers(agent: Any) -> list[QuantumLayer]:
     """The circuits in an SB3 model or in any torch module, a target network's last."""
     return [module for module in getattr(agent, "policy", agent).modules() if isinstance(module, QuantumLayer)]
+
+
+@contextmanager
+def made_ideal(agent: Any) -> Iterator[None]:
+    """Run every circuit of a model or module on the ideal simulator for a moment: no shots, no device time."""
+    with ExitStack() as stack:
+        for layer in quantum_layers(agent):
+            stack.enter_context(layer.made_ideal())
+        yield
 
 
 def set_backend(

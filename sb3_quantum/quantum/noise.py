@@ -32,7 +32,9 @@ def rate_model(rates: Mapping[str, Any]) -> aer.NoiseModel:
     damping = aer.amplitude_damping_error(rate["amplitude_damping"]).compose(aer.phase_damping_error(rate["phase_damping"]))
     model, flip = aer.NoiseModel(basis_gates=["rx", "ry", "rz", "cz"]), rate["readout"]
     model.add_all_qubit_quantum_error(aer.depolarizing_error(rate["depolarizing"], 1).compose(damping), ["rx", "ry", "rz"])
-    model.add_all_qubit_quantum_error(aer.depolarizing_error(rate["depolarizing_2q"], 2).compose(damping.tensor(damping)), "cz")
+    model.add_all_qubit_quantum_error(
+        aer.depolarizing_error(rate["depolarizing_2q"], 2).compose(damping.tensor(damping)), "cz"
+    )
     model.add_all_qubit_readout_error([[1 - flip, flip], [flip, 1 - flip]])
     return model
 

@@ -32,7 +32,9 @@ def fill_trig(trig: np.ndarray, program: Any, columns: np.ndarray, tile: int) ->
     for gate, source in enumerate(program.source):
         if 0 <= source < columns.shape[1]:
             for lane in range(used):
-                half = trig.dtype.type(0.5 * (program.offset[gate] + program.scale[gate] * columns[tile * LANES + lane, source]))
+                half = trig.dtype.type(
+                    0.5 * (program.offset[gate] + program.scale[gate] * columns[tile * LANES + lane, source])
+                )
                 trig[2 * gate, lane], trig[2 * gate + 1, lane] = math.cos(half), math.sin(half)
     return used
 
@@ -50,7 +52,9 @@ def rotate_back(trig: np.ndarray, gate: int, axis: int, x: Any, y: Any, z: Any) 
 
 
 @kernel
-def run_gradients(slopes: np.ndarray, trig: np.ndarray, axes: np.ndarray, first: int, end: int, x: Any, y: Any, z: Any) -> None:
+def run_gradients(
+    slopes: np.ndarray, trig: np.ndarray, axes: np.ndarray, first: int, end: int, x: Any, y: Any, z: Any
+) -> None:
     """Store the gradient of each angle in a run of rotations on one qubit, without touching the state.
 
     (x, y, z) is the gradient for an imagined rotation about each axis, placed after the run. Carried back

@@ -76,7 +76,9 @@ def _evolve(index: Any, blocks: Any, n_blocks: Any, gates: Any, affine: Any, row
         w, x, y, z = _quaternion(first, end, gates, affine, row, weights, n_columns)
         cz = tl.where((index & bit) != 0, _sign(index & mask), 1.0)
         re, im = re * cz, im * cz
-        re, im = _multiply(w, x, y, z, _sign(index & bit), re, im, tl.gather(re, index ^ bit, 0), tl.gather(im, index ^ bit, 0))
+        re, im = _multiply(
+            w, x, y, z, _sign(index & bit), re, im, tl.gather(re, index ^ bit, 0), tl.gather(im, index ^ bit, 0)
+        )
     return re, im
 
 

@@ -15,7 +15,18 @@ from sb3_quantum.dqn import health
 
 FORMAT_VERSION = 1
 RECORD, LOG = "run.json", "train.log"
-PACKAGES = ("sb3-quantum", "stable-baselines3", "sb3-contrib", "rl-zoo3", "torch", "qiskit", "numba", "numpy", "ale-py", "gymnasium")
+PACKAGES = (
+    "sb3-quantum",
+    "stable-baselines3",
+    "sb3-contrib",
+    "rl-zoo3",
+    "torch",
+    "qiskit",
+    "numba",
+    "numpy",
+    "ale-py",
+    "gymnasium",
+)
 
 
 def versions() -> dict[str, str]:

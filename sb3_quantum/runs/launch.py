@@ -106,7 +106,14 @@ class SlurmTask:
 
 
 def submit_to_slurm(
-    jobs: Sequence[Job], out: Path, options: Sequence[str], *, minutes: int, cpus: int, sbatch: Mapping[str, Any], workers: int | None
+    jobs: Sequence[Job],
+    out: Path,
+    options: Sequence[str],
+    *,
+    minutes: int,
+    cpus: int,
+    sbatch: Mapping[str, Any],
+    workers: int | None,
 ) -> list[submitit.Job[None]]:
     """Submit one job array and return at once. ``sbatch`` holds further options, such as ``partition`` and ``gres``."""
     if shutil.which("sbatch") is None:
@@ -132,7 +139,9 @@ def submit_to_slurm(
 
 def queued_in_slurm(folders: Sequence[RunFolder]) -> set[Path]:
     """The folders whose Slurm job is still waiting or running, and so must not be submitted again."""
-    ids = {folder.path: (folder.path / ".slurm_job").read_text() for folder in folders if (folder.path / ".slurm_job").exists()}
+    ids = {
+        folder.path: (folder.path / ".slurm_job").read_text() for folder in folders if (folder.path / ".slurm_job").exists()
+    }
     if not ids or shutil.which("squeue") is None:
         return set()
     queue = subprocess.run(["squeue", "--noheader", "--array", "--format=%i"], capture_output=True, text=True, check=True)

@@ -12,8 +12,8 @@ from sb3_quantum import storage
 from sb3_quantum.runs.episodes import PATTERNS, read_episodes
 from sb3_quantum.runs.folder import LOG, RECORD, RunFolder
 from sb3_quantum.runs.sweep import MANIFEST, label, read_manifest
-from sb3_quantum.settings.experiment import zoo_name
 from sb3_quantum.settings.files import nested_options, read_yaml
+from sb3_quantum.settings.layout import zoo_name
 
 
 @dataclass

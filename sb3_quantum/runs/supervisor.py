@@ -63,7 +63,9 @@ class Supervisor(BaseCallback):
         if resuming:
             print(f"Resuming at step {self.model.num_timesteps}", flush=True)
         else:
-            self.folder.episodes.write_text(f"#{json.dumps({'t_start': self.start_time, 'env_id': self.record['env']})}\nr,l,t,step\n")
+            self.folder.episodes.write_text(
+                f"#{json.dumps({'t_start': self.start_time, 'env_id': self.record['env']})}\nr,l,t,step\n"
+            )
         if isinstance(self.model, QuantumDQN):
             self.model.health.file = self.folder.health
         episodes = read_episodes(self.folder.path)

@@ -14,8 +14,8 @@ from sb3_quantum import checks, storage
 from sb3_quantum.runs.folder import RunFolder
 from sb3_quantum.runs.train import plan
 from sb3_quantum.settings import thesis
-from sb3_quantum.settings.experiment import zoo_name
 from sb3_quantum.settings.files import setting_path
+from sb3_quantum.settings.layout import zoo_name
 
 FORMAT_VERSION = 1
 MANIFEST = "sweep.json"
@@ -57,7 +57,9 @@ class Job:
         command = [sys.executable, "-m", "sb3_quantum", "train", str(setting_path(self.setting).resolve())]
         command += [f"--env={self.env_id}", f"--seed={self.seed}", f"--out={self.folder(out).path.resolve()}", *options]
         command += [] if self.steps is None else [f"--steps={self.steps}"]
-        return command + [f"--set={key}={json.dumps(value).replace('Infinity', '.inf')}" for key, value in self.overrides.items()]
+        return command + [
+            f"--set={key}={json.dumps(value).replace('Infinity', '.inf')}" for key, value in self.overrides.items()
+        ]
 
 
 def plan_jobs(

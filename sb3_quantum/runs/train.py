@@ -15,8 +15,9 @@ from sb3_quantum.runs import checkpoint
 from sb3_quantum.runs.episodes import monitor_files
 from sb3_quantum.runs.folder import RunFolder, versions
 from sb3_quantum.runs.supervisor import Interrupted, Progress, Supervisor, catching_signals
-from sb3_quantum.settings.experiment import Experiment, mirror_for_enjoy, write_zoo_config, zoo_name
+from sb3_quantum.settings.experiment import Experiment
 from sb3_quantum.settings.files import algorithm, load_setting, setting_path
+from sb3_quantum.settings.layout import mirror_for_enjoy, write_zoo_config, zoo_name
 
 CHECKPOINT_EVERY = 50_000
 
@@ -46,7 +47,9 @@ def needs_training(folder: RunFolder, record: Mapping[str, Any]) -> bool:
     earlier = folder.read()
     if not earlier:
         if monitor_files(folder.path) or any(folder.path.glob("*.zip")):
-            raise ValueError(f"{folder.path} holds models or logs that are not from `sb3-quantum train`. Choose another folder.")
+            raise ValueError(
+                f"{folder.path} holds models or logs that are not from `sb3-quantum train`. Choose another folder."
+            )
         return True
     experiment = [{"env": r["env"], "seed": r["seed"], **r["hyperparams"]} for r in (earlier, record)]
     if changes := list(_differences(*experiment)):
@@ -136,5 +139,7 @@ def _finish(model: BaseAlgorithm, folder: RunFolder, record: Mapping[str, Any]) 
     if normalizer := model.get_vec_normalize_env():
         normalizer.save(str(folder.path / name / "vecnormalize.pkl"))
     files = [folder.path / f"{name}.zip", folder.best_model, *(folder.path / name).iterdir()]
-    mirror_for_enjoy(folder.path, record["algo"], {str(file.relative_to(folder.path)): file for file in files if file.exists()})
+    mirror_for_enjoy(
+        folder.path, record["algo"], {str(file.relative_to(folder.path)): file for file in files if file.exists()}
+    )
     folder.update(state="finished")

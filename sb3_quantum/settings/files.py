@@ -2,13 +2,16 @@
 
 import copy
 import inspect
+import pkgutil
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
-from rl_zoo3.utils import ALGOS, get_class_by_name
+from sb3_contrib import QRDQN
+from stable_baselines3 import A2C, DQN, PPO
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_quantum import checks, storage
 from sb3_quantum.atari.make import is_atari, require_registered
@@ -16,8 +19,19 @@ from sb3_quantum.atari.protocol import Rules
 from sb3_quantum.dqn.learner import OPTIONS
 from sb3_quantum.networks.policy import DesignedPolicy
 
+ALGORITHMS: dict[str, type[BaseAlgorithm]] = {"dqn": DQN, "qrdqn": QRDQN, "ppo": PPO, "a2c": A2C}
 PROTOCOL, TAKEOVER = "sb3_quantum.AtariProtocol", "sb3_quantum.UseQuantumDQN"
-ZOO_KEYS = ("n_timesteps", "n_envs", "frame_stack", "normalize", "env_wrapper", "vec_env_wrapper", "callback", "env_kwargs", "monitor_kwargs")
+ZOO_KEYS = (
+    "n_timesteps",
+    "n_envs",
+    "frame_stack",
+    "normalize",
+    "env_wrapper",
+    "vec_env_wrapper",
+    "callback",
+    "env_kwargs",
+    "monitor_kwargs",
+)
 NOT_SETTINGS = ("self", "env", "seed", "device", "verbose", "tensorboard_log", "_init_setup_model")
 # Options that a Zoo file has to keep among the arguments of a wrapper or a callback.
 NESTED = {"env_wrapper": (PROTOCOL, tuple(vars(Rules()))), "callback": (TAKEOVER, tuple(OPTIONS))}
@@ -50,7 +64,9 @@ class LenientLoader(Loader):
 
 
 LenientLoader.add_multi_constructor("tag:yaml.org,2002:python/", lambda _loader, suffix, _node: f"!{suffix}")
-LenientLoader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node, deep=True))
+LenientLoader.add_constructor(
+    "tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node, deep=True)
+)
 
 
 def read_yaml(path: Path, *, foreign_tags: bool = False) -> dict[str, Any]:
@@ -74,7 +90,9 @@ def setting_path(setting: str | Path) -> Path:
         return Path(setting)
     shipped, name = shipped_settings(), str(setting).lower().removesuffix(".yml")
     if name not in shipped:
-        raise ValueError(f"{str(setting)!r} is neither a file nor a shipped setting. {checks.suggest(Path(name).name, shipped)}")
+        raise ValueError(
+            f"{str(setting)!r} is neither a file nor a shipped setting. {checks.suggest(Path(name).name, shipped)}"
+        )
     return shipped[name]
 
 
@@ -113,7 +131,7 @@ def policy_class(hyperparams: Mapping[str, Any]) -> type | None:
     if not isinstance(name, str):
         raise ValueError("The setting must name its `policy`")
     try:
-        return get_class_by_name(name) if "." in name else None
+        return pkgutil.resolve_name(name) if "." in name else None
     except (ImportError, AttributeError) as error:
         raise ValueError(f"Cannot find the policy {name!r}: {error}") from error
 
@@ -124,7 +142,7 @@ def algorithm(hyperparams: Mapping[str, Any]) -> str:
     if policy is None:
         return "dqn"
     for name in ("dqn", "qrdqn", "ppo"):
-        if issubclass(policy, ALGOS[name].policy_aliases["MlpPolicy"]):
+        if issubclass(policy, ALGORITHMS[name].policy_aliases["MlpPolicy"]):
             return "a2c" if name == "ppo" and "use_rms_prop" in hyperparams else name
     raise ValueError(f"{hyperparams['policy']} is not a policy for DQN, QR-DQN, PPO or A2C")
 
@@ -159,7 +177,7 @@ def _override(hyperparams: dict[str, Any], keys: list[str], value: Any) -> None:
 
 
 def _check_keys(hyperparams: dict[str, Any]) -> None:
-    accepted = [*ZOO_KEYS, *(key for key in _arguments(ALGOS[algorithm(hyperparams)]) if key not in NOT_SETTINGS)]
+    accepted = [*ZOO_KEYS, *(key for key in _arguments(ALGORITHMS[algorithm(hyperparams)]) if key not in NOT_SETTINGS)]
     policy, options = policy_class(hyperparams), []
     if policy is not None and issubclass(policy, DesignedPolicy):
         options = [*policy.design_class.option_names(), *_arguments(policy)[3:-1]]

@@ -13,7 +13,7 @@ from sb3_quantum.dqn.learner import OPTIONS, QuantumDQN
 
 
 class UseQuantumDQN(BaseCallback):
-    """Hand the run to :class:`QuantumDQN` as it starts. The arguments are that class's own four options.
+    """Hand the run to :class:`QuantumDQN` as it starts. The arguments are that class's own options.
 
     A model that was loaded (Zoo's ``-i``) goes on from its step count and its epsilon, and ``-n`` is the total.
     """

@@ -1,0 +1,36 @@
+# PPO on small envs with QuantumMlpPolicy: one circuit for the actor and one for the critic.
+#   python -m rl_zoo3.train --algo ppo --env CartPole-v1 -conf hyperparams/mlp_ppo.yml
+CartPole-v1: &cartpole
+  n_timesteps: 80000
+  n_envs: 8
+  policy: sb3_quantum.ppo.QuantumMlpPolicy
+  policy_kwargs:
+    n_qubits: 4
+    n_layers: 5
+    head_lr: 0.1
+  learning_rate: lin_1e-2
+  n_steps: 64
+  batch_size: 128
+  n_epochs: 8
+  gamma: 0.98
+  gae_lambda: 0.9
+  max_grad_norm: .inf
+
+FrozenLake-v1:
+  <<: *cartpole
+  n_timesteps: 20000
+  env_kwargs:
+    is_slippery: false
+  env_wrapper: sb3_quantum.without_slip  # for Zoo's evaluations, which do not get env_kwargs
+  gamma: 0.9
+
+Pendulum-v1:  # continuous actions
+  <<: *cartpole
+  n_timesteps: 150000
+  policy_kwargs:
+    n_qubits: 3
+    n_layers: 5
+    head_lr: 0.1
+  n_steps: 256
+  batch_size: 256
+  gamma: 0.9

@@ -1,0 +1,20 @@
+# QR-DQN on small envs with QuantumMlpPolicy.
+#   python -m rl_zoo3.train --algo qrdqn --env CartPole-v1 -conf hyperparams/mlp_qrdqn.yml
+CartPole-v1:
+  n_timesteps: 30000
+  policy: sb3_quantum.qrdqn.QuantumMlpPolicy
+  policy_kwargs:
+    n_qubits: 4
+    n_layers: 5
+    n_quantiles: 10
+    head_lr: 0.1
+  learning_rate: lin_2e-3
+  exploration_fraction: 0.2
+  exploration_final_eps: 0.01
+  gamma: 0.99
+  n_steps: 5
+  batch_size: 32
+  learning_starts: 500
+  train_freq: 1
+  target_update_interval: 30
+  buffer_size: 50000

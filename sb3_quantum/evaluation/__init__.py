@@ -1,0 +1,1 @@
+"""Play an agent: scores, traces and GIFs."""

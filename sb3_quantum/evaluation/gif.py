@@ -1,0 +1,72 @@
+"""A GIF of an agent, with its Q-values and each qubit's <Z> moving beside the game."""
+
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from sb3_quantum import checks, storage
+from sb3_quantum.evaluation.trace import Moment, action_names, moments
+
+HEIGHT, PANEL = 420, 260
+MOST_STEPS = 5_000  # a frame takes 0.25 MB until the file is written
+BACKGROUND, INK, FAINT, TRACK = "#14171c", "#f0f2f5", "#9aa3b0", "#2a303a"
+CHOSEN, OTHER, QUBIT = "#ffb454", "#6b7686", "#5cc8ff"
+MILLISECONDS = 50
+
+
+def write_gif(model: BaseAlgorithm, path: str | Path, *, steps: int = 600, **options: Any) -> float:
+    """Write the first ``steps`` of one game, and return the points won in them. ``options`` are those of ``moments``."""
+    if Path(path).suffix.lower() != ".gif":
+        raise ValueError(f"{path} must end in .gif")
+    steps = int(checks.number("steps", checks.whole("steps", steps), minimum=1, maximum=MOST_STEPS))
+    played, names = list(islice(moments(model, **options), steps)), action_names(model)
+    values = [moment.q for moment in played if moment.q is not None] or [np.zeros(1)]
+    span = (min(float(np.min(values)), 0.0), max(float(np.max(values)), 1e-9))
+    scores = np.cumsum([0.0] + [moment.reward for moment in played])
+    sample = range(0, len(played), max(len(played) // 8, 1))
+    strip = np.concatenate([np.asarray(_frame(played[i], names, span, i, scores[i])) for i in sample])
+    palette = Image.fromarray(strip).quantize(
+        128, Image.Quantize.MAXCOVERAGE
+    )  # one for all frames, so that only changes are stored
+    frames = [
+        _frame(moment, names, span, i, scores[i]).quantize(palette=palette, dither=Image.Dither.NONE)
+        for i, moment in enumerate(played)
+    ]
+    with storage.replacing(Path(path)) as file:
+        frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=MILLISECONDS, loop=0)
+    return float(scores[-1])
+
+
+def _frame(moment: Moment, names: Sequence[str], span: tuple[float, float], step: int, score: float) -> Image.Image:
+    screen = moment.image()
+    screen = screen.resize((screen.width * HEIGHT // screen.height, HEIGHT), Image.Resampling.NEAREST)
+    canvas = Image.new("RGB", (screen.width + PANEL, HEIGHT), BACKGROUND)
+    canvas.paste(screen)
+    groups = []
+    if moment.q is not None:
+        colours = [CHOSEN if index == moment.action else OTHER for index in range(len(names))]
+        groups.append(("Q-values", span, list(zip(names, moment.q, colours, strict=True))))
+    if moment.z is not None:
+        groups.append(("<Z> of each qubit", (-1.0, 1.0), [(f"qubit {q}", z, QUBIT) for q, z in enumerate(moment.z)]))
+
+    draw, left, top = ImageDraw.Draw(canvas), screen.width + 16, 20
+    pitch = min(30, (HEIGHT - 150) // max(sum(len(rows) for _, _, rows in groups), 1))
+    title, small = ImageFont.load_default(15), ImageFont.load_default(max(min(13, pitch - 2), 6))
+    draw.text((left, top), f"step {step}    score {score:g}", INK, title)
+    top += 16
+    for heading, (low, high), rows in groups:
+        draw.text((left, top + 24), heading, FAINT, title)
+        top += 52
+        for name, value, colour in rows:
+            zero, end = (left + 62 + 118 * (float(v) - low) / (high - low) for v in (0, value))
+            draw.rectangle((left + 62, top, left + 180, top + 0.6 * pitch), TRACK)
+            draw.rectangle((min(zero, end), top, max(zero, end), top + 0.6 * pitch), colour)
+            draw.text((left, top + 0.3 * pitch), name, CHOSEN if colour == CHOSEN else INK, small, anchor="lm")
+            draw.text((left + 230, top + 0.3 * pitch), f"{value:+.2f}", INK, small, anchor="rm")
+            top += pitch
+    return canvas

@@ -1,0 +1,1 @@
+"""Export, load and publish an agent together with its env."""

@@ -1,0 +1,84 @@
+"""The analyses of a trained agent's Q-values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch as th
+from scipy.signal import find_peaks, lfilter
+from stable_baselines3 import DQN
+
+from sb3_quantum.dqn.policies import HybridQNetwork
+from sb3_quantum.evaluation.recipe import EnvRecipe
+from sb3_quantum.evaluation.trace import Moment, action_names, moments
+
+GRID = 41
+PEAKS = 5
+
+
+@dataclass
+class Surface:
+    """Each action's Q over a grid of two features: ``q[i, j]`` belongs to ``x[i]`` and ``y[j]``."""
+
+    features: tuple[int, int]
+    actions: list[str]
+    x: np.ndarray
+    y: np.ndarray
+    q: np.ndarray
+
+    def table(self) -> pd.DataFrame:
+        index = pd.MultiIndex.from_product([self.x, self.y], names=[f"feature_{number}" for number in self.features])
+        return pd.DataFrame(self.q.reshape(len(index), -1), index, self.actions).reset_index()
+
+
+@dataclass
+class Forecast:
+    """:param table: by step, the chosen action's Q, the reward and the discounted return. :param screens: PNGs by step."""
+
+    table: pd.DataFrame
+    screens: dict[int, bytes]
+
+
+@th.no_grad()
+def q_surface(model: DQN, *, wide: bool = False, seed: int = 0, episode: Sequence[Moment] | None = None) -> Surface:
+    """Vary two features, drawn from those that vary in one episode, with the rest at their means in it.
+
+    :param wide: go far beyond the range seen: ten times, or until some latent has moved a full turn each way.
+    :param episode: one that has been played already.
+    """
+    if not isinstance(model.q_net, HybridQNetwork):
+        raise ValueError("The Q-value surface needs one of this package's DQN policies")
+    features = np.array([moment.features for moment in episode or moments(model, seed=seed, screens=False)])
+    varying = np.flatnonzero(np.ptp(features, axis=0) > 0)
+    if len(varying) < 2:
+        raise ValueError("Fewer than two features vary in this episode: the network is dead")
+    pair = np.random.default_rng(seed).choice(varying, 2, replace=False)
+    trunk, axes = model.q_net.q_net.trunk, []
+    for feature in pair:
+        low, high = features[:, feature].min(), features[:, feature].max()
+        reach = (high - low) / 2
+        if wide:
+            unit = th.zeros(2, features.shape[1], device=model.device)
+            unit[1, feature] = 1
+            slope = trunk.latent(unit).diff(dim=0).abs().max().item() * getattr(trunk.activation, "scale", 1)
+            reach = max(10 * reach, 2 * math.pi / max(slope, 1e-6))
+        axes.append((low + high) / 2 + np.linspace(-reach, reach, GRID))
+    grid = np.tile(features.mean(axis=0), (GRID, GRID, 1))
+    grid[..., pair[0]], grid[..., pair[1]] = axes[0][:, None], axes[1]
+    q = model.q_net.q_net(th.as_tensor(grid.reshape(GRID**2, -1), device=model.device)).cpu().numpy()
+    q = q.reshape(GRID, GRID, -1) / EnvRecipe.of(model).rules.get("reward_scale", 1)
+    return Surface((int(pair[0]), int(pair[1])), action_names(model), axes[0], axes[1], q)
+
+
+def q_versus_return(model: DQN, *, seed: int = 0, episode: Sequence[Moment] | None = None) -> Forecast:
+    """One episode's predictions beside what came, in the learner's rewards without their scale."""
+    episode = episode or list(moments(model, seed=seed))
+    q = np.array([moment.q[moment.action] for moment in episode if moment.q is not None])
+    rewards = np.array([moment.reward for moment in episode])
+    returns = lfilter([1], [1, -model.gamma], rewards[::-1])[::-1]
+    peaks, properties = find_peaks(q, prominence=0, distance=max(len(q) // (2 * PEAKS), 1))
+    highest = sorted(peaks[np.argsort(-properties["prominences"])[:PEAKS]].tolist())
+    screens = {step: screen for step in highest if (screen := episode[step].screen)}
+    return Forecast(pd.DataFrame({"step": range(len(q)), "q": q, "reward": rewards, "return": returns}), screens)
