@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
-from ale_py import AtariEnv
+from ale_py.env import AtariEnv
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.env_util import unwrap_wrapper
 from stable_baselines3.common.monitor import Monitor
@@ -68,7 +68,7 @@ class Game(NamedTuple):
     monitor_file: str | None
 
 
-class AtariProtocol(gym.Wrapper[np.ndarray, int, np.ndarray, int], gym.utils.RecordConstructorArgs):
+class AtariProtocol(gym.Wrapper[np.ndarray, Any, np.ndarray, int], gym.utils.RecordConstructorArgs):
     """Play a ``*NoFrameskip-v4`` game as the thesis does. The options are those of :class:`Rules`.
 
     A step is 4 frames, seen as one 84x84 grey image, and a lost life does not end the episode. Pong and Breakout
@@ -99,7 +99,7 @@ class AtariProtocol(gym.Wrapper[np.ndarray, int, np.ndarray, int], gym.utils.Rec
         self.action_space = gym.spaces.Discrete(len(self._actions))
 
     @property
-    def spec(self) -> gym.envs.registration.EnvSpec | None:
+    def spec(self) -> gym.envs.registration.EnvSpec | None:  # type: ignore[override]  # as in gym.Wrapper
         """The spec without SB3's wrappers, which this one builds again when ``spec.make()`` calls it."""
         spec = super().spec
         if spec is not None:

@@ -48,7 +48,7 @@ class ThreadedAtariEnv(VecEnv):
         )
         names = BREAKOUT_ACTIONS if settings["game"] == "breakout" else PADDLE_ACTIONS
         n_actions = len(self.emulators.ale.get_action_set())
-        self._actions = np.array([Action[name].value for name in names]) if paddle else np.arange(n_actions)
+        self._actions = np.array([getattr(Action, name).value for name in names]) if paddle else np.arange(n_actions)
         self._scores, self._lengths = np.zeros(len(games)), np.zeros(len(games), dtype=int)
         self._steps, self._start, self.render_mode = 0, time.time(), None
         header: dict[str, Any] = {"t_start": self._start, "env_id": games[0].env_id}

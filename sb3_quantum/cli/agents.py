@@ -53,9 +53,10 @@ def evaluate(
     model = load_agent(agent, revision=revision, trust_pickle=trust_pickle)
     usual: list[Any] = [None] if EnvRecipe.of(model).preprocessing == "none" else list(PROTOCOLS)
     protocols = [checks.choice("protocol", name, PROTOCOLS) for name in protocol] if protocol else usual
+    counts: list[int | None] = [*shots] if shots else [None]
     noises = [_parse_noise(text) for text in noise or []]
     conditions: list[dict[str, Any]] = [
-        {"backend": backend, "noise": rates, "shots": count} for rates, count in product(noises or [None], shots or [None])
+        {"backend": backend, "noise": rates, "shots": count} for rates, count in product(noises or [None], counts)
     ]
     for condition in conditions[1:]:  # a mistake in the last should not wait for the others' episodes
         set_backend(model, **condition)

@@ -8,13 +8,15 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
 from sb3_quantum.networks.designs import ClassicalCnnDesign, Design, NatureCnnDesign, QuantumCnnDesign, QuantumMlpDesign
-from sb3_quantum.networks.policy import DesignedPolicy, DesignedValueNetwork
+from sb3_quantum.networks.policy import Body, DesignedPolicy, DesignedValueNetwork
 
 
 class HybridQNetwork(DesignedValueNetwork, QNetwork):
     """The Q-network that a design describes: ``features_extractor``, then ``q_net.trunk`` and ``q_net.head``."""
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Discrete, design: Design) -> None:
+    q_net: Body
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, design: Design) -> None:
         self.q_net = self._assemble(observation_space, action_space, design, copies=1)
 
 
@@ -35,7 +37,7 @@ class DesignedDQNPolicy(DesignedPolicy, DQNPolicy):
         self._set_optimizer(self.q_net, lr_schedule, optimizer_class, optimizer_kwargs)
 
     def make_q_net(self) -> HybridQNetwork:
-        return HybridQNetwork(self.observation_space, self.net_args["action_space"], self.design)
+        return HybridQNetwork(self.observation_space, self.action_space, self.design)
 
 
 class QuantumCnnPolicy(DesignedDQNPolicy):

@@ -33,8 +33,8 @@ def circuit_to_json(model: ParametrizedCircuit) -> dict[str, Any]:
             gates.append({"gate": "cz", "qubits": list(gate)})
         else:
             names: list[str] = []
-            symbolic = isinstance(gate.angle, ParameterExpression) and gate.angle.parameters
-            angle = to_formula(gate.angle.sympify(), names) if symbolic else float(gate.angle)
+            angle: Any = gate.angle
+            angle = to_formula(angle.sympify(), names) if getattr(angle, "parameters", None) else float(angle)
             gates.append(
                 {"gate": NAMES[gate.axis], "qubits": [gate.qubit], "angle": angle, "of": [position[n] for n in names]}
             )

@@ -3,12 +3,13 @@
 import inspect
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch as th
 from stable_baselines3 import DQN
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import TrainFreq
 
 from sb3_quantum import checks, ppo, qrdqn
 from sb3_quantum.dqn import policies
@@ -28,8 +29,17 @@ POLICIES: dict[str, Any] = {
     **{f"{module.__name__}.{name}": getattr(module, name) for module in (qrdqn, ppo) for name in module.__all__},
 }
 OPTIMIZERS = {kind.__name__: kind for kind in (th.optim.Adam, th.optim.AdamW, th.optim.RMSprop, th.optim.SGD)}
-NOT_STORED = (*NOT_SETTINGS, "policy", "policy_kwargs", "optimize_memory_usage", "cuda_graphs")
-NOT_STORED += ("replay_buffer_class", "replay_buffer_kwargs", "rollout_buffer_class", "rollout_buffer_kwargs")
+NOT_STORED = (
+    *NOT_SETTINGS,
+    "policy",
+    "policy_kwargs",
+    "optimize_memory_usage",
+    "cuda_graphs",
+    "replay_buffer_class",
+    "replay_buffer_kwargs",
+    "rollout_buffer_class",
+    "rollout_buffer_kwargs",
+)
 
 
 def hyperparameter_names(algo: str) -> list[str]:
@@ -60,7 +70,7 @@ class AgentSpec:
             )
         values = (OPTIONS | STOCK_OPTIONS if algo == "dqn" else {}) | vars(model)
         if isinstance(model, OffPolicyAlgorithm):
-            frequency, unit = model.train_freq  # a TrainFreq by now
+            frequency, unit = cast(TrainFreq, model.train_freq)
             values["train_freq"] = frequency if unit.value == "step" else [frequency, unit.value]
         values = {name: values[name] for name in hyperparameter_names(algo) if name in values}
         values = {name: value(1.0) if callable(value) else value for name, value in values.items()}

@@ -35,6 +35,10 @@ from sb3_quantum.quantum.layer import QuantumLayer
 class Trunk(nn.Sequential):
     """From features to the ``width`` values that the head reads."""
 
+    latent: nn.Module
+    activation: nn.Module
+    core: nn.Module
+
     def __init__(self, width: int, latent: nn.Module, activation: nn.Module, core: nn.Module) -> None:
         super().__init__(OrderedDict(latent=latent, activation=activation, core=core))
         self.width = width

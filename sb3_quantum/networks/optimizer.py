@@ -1,7 +1,6 @@
 """Learning rates of their own for parts of a network, under algorithms that know of only one."""
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import torch as th
@@ -49,7 +48,6 @@ def effective_rate(group: dict[str, Any]) -> Any:
     return group["lr"] * (own / shared) if shared else own
 
 
-@cache
 def _with_own_rates(base: type[th.optim.Optimizer]) -> type[th.optim.Optimizer]:
     return OwnRatesAdam if base is th.optim.Adam else type(f"OwnRates{base.__name__}", (OwnRates, base), {})
 

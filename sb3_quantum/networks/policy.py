@@ -55,14 +55,22 @@ class DesignedPolicy(BasePolicy):
         }
 
 
+class Body(nn.Sequential):
+    """From features to values."""
+
+    trunk: Trunk
+    head: nn.Module
+
+    def __init__(self, trunk: Trunk, head: nn.Module) -> None:
+        super().__init__(OrderedDict(trunk=trunk, head=head))
+
+
 class DesignedValueNetwork(BasePolicy):
     """Base for a network from observations to values by action: ``features_extractor``, ``trunk``, ``head``."""
 
     features_extractor: BaseFeaturesExtractor
 
-    def _assemble(
-        self, observation_space: spaces.Space, action_space: spaces.Space, design: Design, copies: int
-    ) -> nn.Sequential:
+    def _assemble(self, observation_space: spaces.Space, action_space: spaces.Space, design: Design, copies: int) -> Body:
         """Stand in for the constructor of SB3's network, which would build an MLP."""
         if not isinstance(action_space, spaces.Discrete):
             raise ValueError(f"This policy needs a Discrete action space, not {action_space}")
@@ -70,7 +78,7 @@ class DesignedValueNetwork(BasePolicy):
         BasePolicy.__init__(self, observation_space, action_space, features_extractor=encoder)
         self.design, self.features_dim, self._takes_images = design, encoder.features_dim, is_image_space(observation_space)
         trunk = design.make_trunk(encoder, int(action_space.n))
-        return nn.Sequential(OrderedDict(trunk=trunk, head=design.make_head(trunk.width, int(action_space.n), copies)))
+        return Body(trunk, design.make_head(trunk.width, int(action_space.n), copies))
 
     def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> th.Tensor:
         if self._takes_images and isinstance(obs, th.Tensor):  # as SB3 does, without a second copy of the batch

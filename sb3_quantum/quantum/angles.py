@@ -38,14 +38,19 @@ class Angles:
         self.scale, self.offset = np.zeros(len(angles)), np.zeros(len(angles))
         forms: dict[Formula, dict[int, list[int]]] = {}
         for gate, angle in enumerate(angles):
-            if not isinstance(angle, ParameterExpression) or not angle.parameters:
-                self.offset[gate] = float(angle)
-            elif affine := _affine(angle):
+            if isinstance(angle, Parameter):
+                self.source[gate], self.scale[gate] = position[angle.name], 1.0
+            elif not isinstance(angle, ParameterExpression):
+                self.offset[gate] = angle
+            elif (expression := angle.sympify()).is_number:
+                self.offset[gate] = _real(expression)
+            elif affine := _affine(expression):
                 name, self.scale[gate], self.offset[gate] = affine
                 self.source[gate] = position[name]
             else:
                 names: list[str] = []
-                forms.setdefault(to_formula(angle.sympify(), names), {})[gate] = [position[name] for name in names]
+                formula = to_formula(expression, names)
+                forms.setdefault(formula, {})[gate] = [position[name] for name in names]
         if not np.isfinite([self.scale, self.offset]).all():
             raise ValueError("The circuit has a gate whose angle is not finite")
 
@@ -89,17 +94,14 @@ class DeviceCopies:
         return DeviceCopies, ()
 
 
-def _affine(angle: ParameterExpression) -> tuple[str, float, float] | None:
-    """Return (parameter name, scale, offset) if ``angle`` has that form."""
-    if isinstance(angle, Parameter):
-        return angle.name, 1.0, 0.0
-    if len(angle.parameters) == 1:
-        expression = angle.sympify()
-        polynomial = expression.as_poly(*expression.free_symbols) if expression.free_symbols else None
-        if polynomial is not None and polynomial.degree() == 1:
-            scale, offset = map(_real, polynomial.all_coeffs())
-            return next(iter(angle.parameters)).name, scale, offset
-    return None
+def _affine(expression: Any) -> tuple[str, float, float] | None:
+    """Return (parameter name, scale, offset) if a SymPy expression has that form."""
+    symbol, *others = expression.free_symbols
+    polynomial = None if others else expression.as_poly(symbol)
+    if polynomial is None or polynomial.degree() != 1:
+        return None
+    scale, offset = map(_real, polynomial.all_coeffs())
+    return symbol.name, scale, offset
 
 
 def _real(constant: Any) -> float:

@@ -1,7 +1,7 @@
 """The circuits and observables that the policies are built from."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -12,8 +12,8 @@ from qiskit.quantum_info.operators.base_operator import BaseOperator
 
 from sb3_quantum import checks
 
-Observable = SparsePauliOp | Pauli | str
-Observables = Sequence[Observable] | Observable
+Observable: TypeAlias = SparsePauliOp | Pauli | str
+Observables: TypeAlias = Sequence[Observable] | Observable
 
 
 class ParametrizedCircuit(NamedTuple):

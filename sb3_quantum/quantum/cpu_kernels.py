@@ -60,6 +60,7 @@ def _undo(state: np.ndarray, adjoint: np.ndarray, trig: np.ndarray, program: Pro
         w, x, y, z = quaternion(trig, program.axis, first, end, one)
         x, y, z = zero - x, zero - y, zero - z
         tx = ty = tz = zero  # Im <adjoint| P |state> for P = X, Y, Z
+        sum_x = sum_y = sum_z = zero  # summed in two levels, or float32 drifts on wide circuits
         for pair in range(len(state) // 4):
             index = pair + (pair & -bit)
             a, b = 2 * index, 2 * (index + bit)
@@ -68,6 +69,8 @@ def _undo(state: np.ndarray, adjoint: np.ndarray, trig: np.ndarray, program: Pro
             tx = tx + (cr * bi - ci * br + dr * ai - di * ar)
             ty = ty + (dr * ar + di * ai - cr * br - ci * bi)
             tz = tz + (cr * ai - ci * ar - dr * bi + di * br)
+            if pair & 127 == 127:
+                sum_x, sum_y, sum_z, tx, ty, tz = sum_x + tx, sum_y + ty, sum_z + tz, zero, zero, zero
             ar, ai, br, bi = _multiply(w, x, y, z, ar, ai, br, bi)
             cr, ci, dr, di = _multiply(w, x, y, z, cr, ci, dr, di)
             if parity(index & mask):
@@ -80,7 +83,7 @@ def _undo(state: np.ndarray, adjoint: np.ndarray, trig: np.ndarray, program: Pro
             store(adjoint, a + 1, ci)
             store(adjoint, b, dr)
             store(adjoint, b + 1, di)
-        run_gradients(slopes, trig, program.axis, first, end, tx, ty, tz)
+        run_gradients(slopes, trig, program.axis, first, end, sum_x + tx, sum_y + ty, sum_z + tz)
 
 
 @kernel

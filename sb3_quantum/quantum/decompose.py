@@ -45,6 +45,8 @@ def decompose_operation(operation: Operation, qubits: Sequence[int]) -> Iterator
             f"The circuit holds a {operation.name!r} instruction. It must be unitary, with no measurements, "
             "resets or control flow: the observables say what is measured."
         )
+    if any(isinstance(value, float) and not np.isfinite(value) for value in getattr(operation, "params", ())):
+        raise ValueError(f"The circuit has a {operation.name!r} gate whose angle is not finite")
     kind = getattr(operation, "base_class", None)
     if kind in AXES:
         yield Rotation(qubits[0], AXES[kind], operation.params[0])
@@ -54,14 +56,15 @@ def decompose_operation(operation: Operation, qubits: Sequence[int]) -> Iterator
         yield CZ(*qubits)
     elif kind is library.CXGate and operation.ctrl_state == 1:
         yield from (Rotation(qubits[1], Y, -np.pi / 2), CZ(*qubits), Rotation(qubits[1], Y, np.pi / 2))
-    elif len(qubits) == 1 and hasattr(operation, "__array__") and _is_fixed_gate(operation):
+    elif len(qubits) == 1 and isinstance(operation, Gate) and hasattr(operation, "__array__") and not has_parameters(operation):
         yield from _euler(qubits[0], *OneQubitEulerDecomposer("U").angles(Operator(operation).data))
     else:
         yield from decompose(_definition(operation), qubits)
 
 
-def _is_fixed_gate(operation: Operation) -> bool:
-    return isinstance(operation, Gate) and not operation.is_parameterized()
+def has_parameters(gate: Gate) -> bool:
+    """Qiskit's own ``is_parameterized`` says no for controlled gates, whatever their angles."""
+    return any(isinstance(value, ParameterExpression) for value in gate.params)
 
 
 def _euler(qubit: int, theta: float, phi: float, lam: float) -> Iterator[Rotation]:

@@ -14,7 +14,7 @@ from sb3_quantum.quantum import density_kernels
 from sb3_quantum.quantum.angles import Angles
 from sb3_quantum.quantum.circuits import ParametrizedCircuit
 from sb3_quantum.quantum.cpu_autograd import CpuOperation
-from sb3_quantum.quantum.decompose import CZ, decompose_operation
+from sb3_quantum.quantum.decompose import CZ, decompose_operation, has_parameters
 from sb3_quantum.quantum.density_kernels import NoisyProgram
 from sb3_quantum.quantum.measurement import Measurement
 from sb3_quantum.quantum.noise import NoisyCircuit
@@ -80,7 +80,7 @@ class _Builder:
         self.matrices: dict[bytes, np.ndarray] = {}
 
     def add_gate(self, gate: Any, qubits: Sequence[int]) -> None:
-        if len(qubits) <= 2 and not gate.is_parameterized():
+        if len(qubits) <= 2 and not has_parameters(gate):
             unitary = Operator(gate)
             if (key := unitary.data.tobytes()) not in self.matrices:
                 self.matrices[key] = PTM(unitary).data.real

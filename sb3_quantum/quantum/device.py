@@ -13,7 +13,7 @@ from torch.autograd.function import once_differentiable
 from sb3_quantum.quantum.angles import Angles
 from sb3_quantum.quantum.backends import transpile_once
 from sb3_quantum.quantum.circuits import ParametrizedCircuit
-from sb3_quantum.quantum.decompose import as_instructions
+from sb3_quantum.quantum.decompose import as_instructions, has_parameters
 from sb3_quantum.quantum.jobs import JobQueue
 from sb3_quantum.quantum.measurement import measurement_bases
 
@@ -79,12 +79,12 @@ class _OnDevice(th.autograd.Function):
 
 def _with_own_angles(circuit: QuantumCircuit) -> tuple[QuantumCircuit, list[ParameterExpression]]:
     """The same circuit with a fresh parameter in each gate that has any, and the expression that each stands for."""
-    gates = list(as_instructions(circuit, keep=lambda op: op.base_class in SHIFTABLE or not op.is_parameterized()))
-    fresh = ParameterVector("angle", sum(gate.is_parameterized() for gate, _ in gates))
+    gates = list(as_instructions(circuit, keep=lambda op: op.base_class in SHIFTABLE or not has_parameters(op)))
+    fresh = ParameterVector("angle", sum(has_parameters(gate) for gate, _ in gates))
     result = circuit.copy_empty_like()
     result.global_phase, expressions = 0, []
     for gate, qubits in gates:
-        if gate.is_parameterized():
+        if has_parameters(gate):
             expressions.append(gate.params[0])
             result.append(gate.base_class(fresh[len(expressions) - 1]), qubits)
         else:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch as th
@@ -64,14 +64,14 @@ class QuantumLayer(TorchConnector):
     @property
     def weight(self) -> th.Tensor:
         try:
-            return self._parameters["weight"]
+            return cast(th.Tensor, self._parameters["weight"])
         except KeyError:  # while TorchConnector registers it
             raise AttributeError("weight") from None
 
     @property
     def engine(self) -> Engine:
         """What runs the circuit now."""
-        return self.neural_network.engine
+        return cast(CompiledQNN, self.neural_network).engine
 
     @property
     def ideal(self) -> StatevectorEngine:

@@ -76,10 +76,10 @@ def _parity(_typing: Any, bits: Any) -> Any:
     return types.intp(types.intp), generate
 
 
-load: Callable[[np.ndarray, int], Any] = _load  # array[row]
-store: Callable[[np.ndarray, int, Any], None] = _store  # array[row] = value
-splat: Callable[[np.ndarray, float], Any] = _splat  # value in every lane, in the precision of array
-parity: Callable[[int], int] = _parity  # the number of set bits, modulo 2
+load: Any = _load  # load(array, row) is array[row]
+store: Any = _store  # store(array, row, value)
+splat: Any = _splat  # splat(array, number) has the number in every lane, in the precision of array
+parity: Any = _parity  # parity(bits) is the number of set bits, modulo 2
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:

@@ -57,6 +57,6 @@ class StatevectorEngine:
                     results.append(th.cat([t.flatten().cpu() for t in (out, *th.autograd.grad(out.sum(), leaves))]))
         except Exception as error:  # Triton's compiler and driver raise their own kinds
             raise RuntimeError(f"the Triton kernels failed: {error}") from error
-        if not th.allclose(*results, atol=1e-3):
+        if not th.allclose(results[0], results[1], atol=1e-3):
             raise RuntimeError("the Triton kernels disagree with the CPU's")
         self.fused = fused

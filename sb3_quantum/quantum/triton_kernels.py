@@ -22,7 +22,7 @@ MOST_QUBITS = 12  # two complex states of this size fill the registers of 16 war
 
 
 @triton.jit
-def _sign(bits: Any) -> Any:
+def _sign(bits: tl.tensor) -> Any:
     """-1 where the lowest 16 bits hold an odd number of ones, else 1."""
     bits = bits ^ (bits >> 8)
     bits = bits ^ (bits >> 4)
@@ -31,7 +31,9 @@ def _sign(bits: Any) -> Any:
 
 
 @triton.jit
-def _half_angle(gate: Any, gates: Any, affine: Any, row: Any, weights: Any, n_columns: Any) -> Any:
+def _half_angle(
+    gate: tl.tensor, gates: tl.tensor, affine: tl.tensor, row: tl.tensor, weights: tl.tensor, n_columns: tl.tensor
+) -> Any:
     source = tl.load(gates + 2 * gate + 1)
     value = tl.load(row + source, mask=(source >= 0) & (source < n_columns), other=0.0)
     value += tl.load(weights + source - n_columns, mask=source >= n_columns, other=0.0)
@@ -39,7 +41,15 @@ def _half_angle(gate: Any, gates: Any, affine: Any, row: Any, weights: Any, n_co
 
 
 @triton.jit
-def _quaternion(first: Any, end: Any, gates: Any, affine: Any, row: Any, weights: Any, n_columns: Any) -> Any:
+def _quaternion(
+    first: tl.tensor,
+    end: tl.tensor,
+    gates: tl.tensor,
+    affine: tl.tensor,
+    row: tl.tensor,
+    weights: tl.tensor,
+    n_columns: tl.tensor,
+) -> Any:
     w = tl.full((), 1.0, tl.float32)
     x = tl.full((), 0.0, tl.float32)
     y = x
@@ -58,7 +68,17 @@ def _quaternion(first: Any, end: Any, gates: Any, affine: Any, row: Any, weights
 
 
 @triton.jit
-def _multiply(w: Any, x: Any, y: Any, z: Any, side: Any, re: Any, im: Any, other_re: Any, other_im: Any) -> Any:
+def _multiply(
+    w: tl.tensor,
+    x: tl.tensor,
+    y: tl.tensor,
+    z: tl.tensor,
+    side: tl.tensor,
+    re: tl.tensor,
+    im: tl.tensor,
+    other_re: tl.tensor,
+    other_im: tl.tensor,
+) -> Any:
     """Apply ``w - i (x X + y Y + z Z)``. ``side`` is 1 where the qubit is 0, else -1."""
     return (
         w * re + side * (z * im - y * other_re) + x * other_im,
@@ -67,7 +87,16 @@ def _multiply(w: Any, x: Any, y: Any, z: Any, side: Any, re: Any, im: Any, other
 
 
 @triton.jit
-def _evolve(index: Any, blocks: Any, n_blocks: Any, gates: Any, affine: Any, row: Any, weights: Any, n_columns: Any) -> Any:
+def _evolve(
+    index: tl.tensor,
+    blocks: tl.tensor,
+    n_blocks: tl.tensor,
+    gates: tl.tensor,
+    affine: tl.tensor,
+    row: tl.tensor,
+    weights: tl.tensor,
+    n_columns: tl.tensor,
+) -> Any:
     re = tl.where(index == 0, 1.0, 0.0)
     im = re * 0.0
     for block in range(n_blocks):
@@ -83,7 +112,7 @@ def _evolve(index: Any, blocks: Any, n_blocks: Any, gates: Any, affine: Any, row
 
 
 @triton.jit
-def _pauli(index: Any, re: Any, im: Any, term: Any) -> Any:
+def _pauli(index: tl.tensor, re: tl.tensor, im: tl.tensor, term: tl.tensor) -> Any:
     partner, sign, imaginary = index ^ tl.load(term + 1), _sign(index & tl.load(term + 2)), tl.load(term + 3) != 0
     a, b = sign * tl.gather(re, partner, 0), sign * tl.gather(im, partner, 0)
     return tl.where(imaginary, -b, a), tl.where(imaginary, a, b)
@@ -91,9 +120,9 @@ def _pauli(index: Any, re: Any, im: Any, term: Any) -> Any:
 
 @triton.jit
 def forward(
-    columns: Any, weights: Any, out: Any,
-    blocks: Any, gates: Any, affine: Any, terms: Any, coefficients: Any,
-    n_blocks: Any, n_terms: Any, n_columns: Any, n_outputs: Any,
+    columns: tl.tensor, weights: tl.tensor, out: tl.tensor,
+    blocks: tl.tensor, gates: tl.tensor, affine: tl.tensor, terms: tl.tensor, coefficients: tl.tensor,
+    n_blocks: tl.tensor, n_terms: tl.tensor, n_columns: tl.tensor, n_outputs: tl.tensor,
     SIZE: tl.constexpr, OUTPUTS: tl.constexpr,
 ) -> None:  # fmt: skip
     sample, index, outputs = tl.program_id(0), tl.arange(0, SIZE), tl.arange(0, OUTPUTS)
@@ -107,9 +136,9 @@ def forward(
 
 @triton.jit
 def backward(
-    columns: Any, weights: Any, upstream: Any, grads: Any, n_weights: Any,
-    blocks: Any, gates: Any, affine: Any, terms: Any, coefficients: Any,
-    n_blocks: Any, n_terms: Any, n_columns: Any, n_outputs: Any,
+    columns: tl.tensor, weights: tl.tensor, upstream: tl.tensor, grads: tl.tensor, n_weights: tl.tensor,
+    blocks: tl.tensor, gates: tl.tensor, affine: tl.tensor, terms: tl.tensor, coefficients: tl.tensor,
+    n_blocks: tl.tensor, n_terms: tl.tensor, n_columns: tl.tensor, n_outputs: tl.tensor,
     SIZE: tl.constexpr, SOURCES: tl.constexpr,
 ) -> None:  # fmt: skip
     sample, index, sources = tl.program_id(0), tl.arange(0, SIZE), tl.arange(0, SOURCES)

@@ -90,7 +90,7 @@ def write_report(
         for env in dict.fromkeys(run.env for run in runs):
             settings = {label: groups[env, label] for label in sorted((s for e, s in groups if e == env), key=_twins_together)}
             _draw_logs(page, env, settings)
-            surfaces = {}
+            surfaces: dict[str, list[Surface]] = {}
             for label, group in settings.items() if agents else ():
                 if progress is not None:
                     progress(done := done + 1, len(groups), label)

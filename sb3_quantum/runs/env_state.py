@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 import gymnasium as gym
-from ale_py import AtariEnv
+from ale_py.env import AtariEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, unwrap_vec_wrapper
 
 from sb3_quantum.atari.protocol import wrappers

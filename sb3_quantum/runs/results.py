@@ -86,8 +86,8 @@ def _ours(path: Path, planned: dict[str, Any]) -> Run:
     if state == "pending" and errors:  # it could not even start
         state, record["error"] = "failed", errors[-1]
     name = label(record["setting"], record["overrides"])
-    fields = (record[key] for key in ("env", "seed", "steps", "hyperparams"))
-    return Run(path, record["setting"], name, *fields, state, record.get("step", 0), record.get("error"))
+    fields = {key: record[key] for key in ("setting", "env", "seed", "steps", "hyperparams")}
+    return Run(path, label=name, state=state, step_saved=record.get("step", 0), error=record.get("error"), **fields)
 
 
 def _zoos(path: Path) -> Run:

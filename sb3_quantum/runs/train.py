@@ -51,8 +51,8 @@ def needs_training(folder: RunFolder, record: Mapping[str, Any]) -> bool:
                 f"{folder.path} holds models or logs that are not from `sb3-quantum train`. Choose another folder."
             )
         return True
-    experiment = [{"env": r["env"], "seed": r["seed"], **r["hyperparams"]} for r in (earlier, record)]
-    if changes := list(_differences(*experiment)):
+    old, new = ({"env": r["env"], "seed": r["seed"], **r["hyperparams"]} for r in (earlier, record))
+    if changes := list(_differences(old, new)):
         raise ValueError(f"{folder.path} holds a run with another configuration: {'; '.join(changes)}. Choose another folder.")
     if record["steps"] < min(earlier["steps"], earlier["step"]):
         raise ValueError(f"{folder.path} is already at step {earlier['step']}, past the {record['steps']} steps asked for")

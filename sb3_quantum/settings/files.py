@@ -52,10 +52,14 @@ class Loader(yaml.SafeLoader):
         vars(node)["merged"] = True  # from here on, keys may repeat those that `<<` brought in
 
 
+def _items(loader: Any, node: Any) -> list[Any]:
+    return loader.construct_sequence(node, deep=True)
+
+
 Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d.]*\d\.?[eE][-+]?\d+$"), list("-+.0123456789"))
 Loader.add_constructor(
     "tag:yaml.org,2002:python/object/apply:collections.OrderedDict",
-    lambda loader, node: dict(*loader.construct_sequence(node, deep=True)),
+    lambda loader, node: dict(*_items(loader, node)),
 )
 
 
@@ -64,9 +68,7 @@ class LenientLoader(Loader):
 
 
 LenientLoader.add_multi_constructor("tag:yaml.org,2002:python/", lambda _loader, suffix, _node: f"!{suffix}")
-LenientLoader.add_constructor(
-    "tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node, deep=True)
-)
+LenientLoader.add_constructor("tag:yaml.org,2002:python/tuple", _items)
 
 
 def read_yaml(path: Path, *, foreign_tags: bool = False) -> dict[str, Any]:

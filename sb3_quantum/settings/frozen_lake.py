@@ -1,6 +1,7 @@
 """FrozenLake without slip in every env that RL Zoo builds."""
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.toy_text import FrozenLakeEnv
 
 
@@ -9,5 +10,5 @@ def without_slip(env: gym.Env) -> gym.Env:
     lake = env.unwrapped
     if not isinstance(lake, FrozenLakeEnv):
         raise ValueError(f"without_slip is for FrozenLake, not {type(lake).__name__}")
-    lake.P = FrozenLakeEnv(desc=[row.tobytes().decode() for row in lake.desc], is_slippery=False).P
+    lake.P = FrozenLakeEnv(desc=["".join(row) for row in np.array(lake.desc, str)], is_slippery=False).P
     return env
