@@ -10,10 +10,11 @@ PongNoFrameskip-v4: &pong
   frame_stack: 4
 
   policy: sb3_quantum.ClassicalCnnPolicy
-  policy_kwargs:
+  policy_kwargs: &network
     n_latents: 24
     n_hidden: 64
     encoder: compact
+    rows: [12, 80]  # the playing field, without the score
     latent_activation: pi_tanh  # no angle leaves one turn
     latent_scale: 0.16
     dueling: true
@@ -36,9 +37,9 @@ PongNoFrameskip-v4: &pong
   target_update_interval: 1000
   buffer_size: 100000
 
-atari:  # Breakout, and any other *NoFrameskip-v4 game
+BreakoutNoFrameskip-v4: &breakout
   <<: *pong
-  n_timesteps: 2000000
+  n_timesteps: 1500000
   env_wrapper:
     - sb3_quantum.AtariProtocol:  # for learning only: logged scores are raw
         clip_reward: true
@@ -49,3 +50,9 @@ atari:  # Breakout, and any other *NoFrameskip-v4 game
         priority_exponent: 0.7
   target_update_interval: 2000
   buffer_size: 200000
+
+atari:  # any other *NoFrameskip-v4 game; not tuned
+  <<: *breakout
+  policy_kwargs:
+    <<: *network
+    rows: [0, 84]

@@ -10,11 +10,12 @@ PongNoFrameskip-v4: &pong
   frame_stack: 4
 
   policy: sb3_quantum.QuantumCnnPolicy
-  policy_kwargs:
+  policy_kwargs: &network
     n_qubits: 4
     n_layers: 6
     measure: XYZ
     encoder: compact
+    rows: [12, 80]  # the playing field, without the score
     latent_activation: pi_tanh  # no angle leaves one turn
     latent_scale: 0.16
     dueling: true
@@ -37,9 +38,9 @@ PongNoFrameskip-v4: &pong
   target_update_interval: 1000
   buffer_size: 100000
 
-atari:  # Breakout, and any other *NoFrameskip-v4 game
+BreakoutNoFrameskip-v4: &breakout
   <<: *pong
-  n_timesteps: 2000000
+  n_timesteps: 1500000
   env_wrapper:
     - sb3_quantum.AtariProtocol:  # for learning only: logged scores are raw
         clip_reward: true
@@ -50,3 +51,9 @@ atari:  # Breakout, and any other *NoFrameskip-v4 game
         priority_exponent: 0.7
   target_update_interval: 2000
   buffer_size: 200000
+
+atari:  # any other *NoFrameskip-v4 game; not tuned
+  <<: *breakout
+  policy_kwargs:
+    <<: *network
+    rows: [0, 84]

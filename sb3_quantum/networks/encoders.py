@@ -1,6 +1,7 @@
 """Encoders: from an observation, as SB3 preprocesses it, to a vector of features."""
 
 import math
+from collections.abc import Sequence
 
 import torch as th
 from gymnasium import spaces
@@ -11,6 +12,8 @@ from torch import nn
 from sb3_quantum.networks.layers import glorot
 
 SMALLEST_IMAGE = 36
+MEMORY = 5_000
+SMALLEST_DEVIATION = 0.15  # of a sum of four pixels, each in [0, 1]
 
 
 class NatureEncoder(BaseFeaturesExtractor):
@@ -20,11 +23,20 @@ class NatureEncoder(BaseFeaturesExtractor):
     (row, column, filter). The parameters keep torch's usual layout, which SB3's helpers and safetensors need.
     """
 
-    def __init__(self, observation_space: spaces.Space, filters: tuple[int, ...] = (32, 64, 64)) -> None:
-        channels, height, width = _image_shape(observation_space)
-        super().__init__(observation_space, filters[2] * _output_side(height) * _output_side(width))
+    default_filters = (32, 64, 64)
+
+    def __init__(
+        self, observation_space: spaces.Space, filters: Sequence[int] | None = None, rows: Sequence[int] | None = None
+    ) -> None:
+        """:param rows: look only at these rows of the image, as (first, last + 1)."""
+        (channels, height, width), filters = _image_shape(observation_space), filters or self.default_filters
+        top, bottom = rows or (0, height)
+        if bottom > height or bottom - top < SMALLEST_IMAGE:
+            raise ValueError(f"rows must span at least {SMALLEST_IMAGE} of the image's {height} rows, not {top} to {bottom}")
+        super().__init__(observation_space, filters[2] * _output_side(bottom - top) * _output_side(width))
+        self.rows = slice(top, bottom)
         self.convs = nn.Sequential(
-            *self._first_layer(channels, filters[0]),
+            *self._first_layers((channels, bottom - top, width), filters[0]),
             self._activation(),
             glorot(nn.Conv2d(filters[0], filters[1], 4, stride=2)),
             self._activation(),
@@ -32,29 +44,28 @@ class NatureEncoder(BaseFeaturesExtractor):
             self._activation(),
         )
 
-    def _first_layer(self, channels: int, filters: int) -> list[nn.Module]:
-        return [glorot(nn.Conv2d(channels, filters, 8, stride=4))]
+    def _first_layers(self, shape: tuple[int, int, int], filters: int) -> list[nn.Module]:
+        return [glorot(nn.Conv2d(shape[0], filters, 8, stride=4))]
 
     def _activation(self) -> nn.Module:
         return nn.ReLU(inplace=True)
 
     def forward(self, frames: th.Tensor) -> th.Tensor:
-        return self.convs(frames.contiguous(memory_format=th.channels_last)).permute(0, 2, 3, 1).flatten(1)
+        frames = frames.contiguous(memory_format=th.channels_last)[:, :, self.rows]
+        return self.convs(frames).permute(0, 2, 3, 1).flatten(1)
 
 
 class CompactEncoder(NatureEncoder):
     """A fifth of the Nature encoder's arithmetic, made to learn early and not to die.
 
-    It averages 2x2 pixels, subtracts the mean image so that what moves stands out, uses leaky ReLUs, and
+    It pools 2x2 pixels, standardises each of them so that what moves stands out, uses leaky ReLUs, and
     normalises each sample's features.
     """
 
-    def __init__(self, observation_space: spaces.Space, filters: tuple[int, ...] = (16, 32, 32)) -> None:
-        super().__init__(observation_space, filters)
+    default_filters = (16, 32, 32)
 
-    def _first_layer(self, channels: int, filters: int) -> list[nn.Module]:
-        _, height, width = _image_shape(self._observation_space)
-        return [Foreground(channels, height // 2, width // 2), glorot(nn.Conv2d(channels, filters, 4, stride=2))]
+    def _first_layers(self, shape: tuple[int, int, int], filters: int) -> list[nn.Module]:
+        return [Foreground(shape[1] // 2, shape[2] // 2), glorot(nn.Conv2d(shape[0], filters, 4, stride=2))]
 
     def _activation(self) -> nn.Module:
         return nn.LeakyReLU(0.1, inplace=True)
@@ -64,28 +75,34 @@ class CompactEncoder(NatureEncoder):
 
 
 class Foreground(nn.Module):
-    """Sum 2x2 pixels, and subtract the mean over all training batches so far.
+    """Sum 2x2 pixels, and standardise each sum by its mean and deviation over about the last 5,000 training batches.
 
+    A ball seldom visits any one pixel, so it comes out far stronger than bricks or digits, which often change.
     SB3 copies buffers named ``running_*`` to the target network with the weights.
     """
 
     running_mean: th.Tensor
+    running_var: th.Tensor
     running_count: th.Tensor
 
-    def __init__(self, channels: int, height: int, width: int) -> None:
+    def __init__(self, height: int, width: int) -> None:
         super().__init__()
-        self.register_buffer("running_mean", th.zeros(height, width, channels))
+        self.register_buffer("running_mean", th.zeros(height, width, 1))
+        self.register_buffer("running_var", th.ones(height, width, 1))
         self.register_buffer("running_count", th.zeros(()))
 
     def forward(self, frames: th.Tensor) -> th.Tensor:
-        height, width, _ = self.running_mean.shape
+        height, width, channels = *self.running_mean.shape[:2], frames.shape[1]
         pixels = frames.permute(0, 2, 3, 1)[:, : 2 * height, : 2 * width]
         pixels = pixels[:, ::2] + pixels[:, 1::2]  # several times faster than avg_pool2d with so few channels
         pixels = pixels[:, :, ::2] + pixels[:, :, 1::2]
         if self.training and th.is_grad_enabled():
-            self.running_count += 1
-            self.running_mean += (pixels.detach().mean(0) - self.running_mean) / self.running_count
-        return (pixels - self.running_mean).permute(0, 3, 1, 2)
+            newest, share = pixels.detach()[..., -1:].contiguous(), 1 / self.running_count.add_(1).clamp_(max=MEMORY)
+            self.running_mean.lerp_(newest.mean(0), share)
+            self.running_var.lerp_((newest - self.running_mean).square_().mean(0), share)
+        # At full width, the arithmetic below runs along whole rows and not four channels at a time.
+        mean, deviation = (t.expand(-1, -1, channels).contiguous() for t in (self.running_mean, self.running_var.sqrt()))
+        return (pixels - mean).div_(deviation + SMALLEST_DEVIATION).permute(0, 3, 1, 2)
 
 
 class VectorEncoder(BaseFeaturesExtractor):

@@ -56,7 +56,9 @@ def decompose_operation(operation: Operation, qubits: Sequence[int]) -> Iterator
         yield CZ(*qubits)
     elif kind is library.CXGate and operation.ctrl_state == 1:
         yield from (Rotation(qubits[1], Y, -np.pi / 2), CZ(*qubits), Rotation(qubits[1], Y, np.pi / 2))
-    elif len(qubits) == 1 and isinstance(operation, Gate) and hasattr(operation, "__array__") and not has_parameters(operation):
+    elif (
+        len(qubits) == 1 and isinstance(operation, Gate) and hasattr(operation, "__array__") and not has_parameters(operation)
+    ):
         yield from _euler(qubits[0], *OneQubitEulerDecomposer("U").angles(Operator(operation).data))
     else:
         yield from decompose(_definition(operation), qubits)

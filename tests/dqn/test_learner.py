@@ -32,7 +32,9 @@ def test_defaults_are_the_thesiss():
         assert model.exploration_rate == pytest.approx(epsilon)
 
 
-@pytest.mark.parametrize("options", [{}, {"n_steps": 3, "double_q": True}, {"loss": "huber", "max_grad_norm": 0.1}, {"tau": 0.5}])
+@pytest.mark.parametrize(
+    "options", [{}, {"n_steps": 3, "double_q": True}, {"loss": "huber", "max_grad_norm": 0.1}, {"tau": 0.5}]
+)
 def test_fast_updates_equal_plain_ones_on_the_same_batches(options):
     """The reference has no cache, no fused Adam and no shared code. It runs through target copies and wrap-arounds."""
     model = small(2, policy_kwargs={"head_lr": 1e-3, "optimizer_kwargs": {"eps": 1e-3}}, **options)
@@ -99,7 +101,9 @@ def test_each_env_flips_its_own_coin():
 @pytest.mark.parametrize("options", [{}, {"policy_kwargs": {"shots": 10}}, {"replay_buffer_class": ReplayBuffer}])
 def test_evaluation_does_not_change_training(options):
     evaluation = EvalCallback(static_env(), eval_freq=10, deterministic=False, verbose=0)
-    assert same_weights(small(exploration_steps=20, **options).learn(80), small(exploration_steps=20, **options).learn(80, evaluation))
+    assert same_weights(
+        small(exploration_steps=20, **options).learn(80), small(exploration_steps=20, **options).learn(80, evaluation)
+    )
 
 
 def test_zips_open_both_ways(tmp_path):
@@ -162,7 +166,12 @@ def test_faults_are_reported_at_once(fault, tmp_path, monkeypatch, recwarn):
     reports = [str(warning.message) for warning in recwarn if warning.category is health.HealthWarning]
     assert [report.startswith("At step 20,") for report in reports] == [True] * bool(fault)
     assert model.health.faults == [fault] * bool(fault) and model.health.file.exists() == bool(fault)
-    assert {"health/live_units", "health/q_spread", "health/latent_max", "health/circuit_grad_norm"} <= model.logger.name_to_value.keys()
+    assert {
+        "health/live_units",
+        "health/q_spread",
+        "health/latent_max",
+        "health/circuit_grad_norm",
+    } <= model.logger.name_to_value.keys()
 
 
 def graphed(capture, monkeypatch, **options):

@@ -22,11 +22,22 @@ from sb3_quantum.quantum.layer import quantum_layers
 from tests.helpers import PONG, by_statevector, python, random_model, same_weights, static_env
 
 OFF_POLICY = {"buffer_size": 100, "learning_starts": 8, "batch_size": 4}
-ARGUMENTS = {DQN: OFF_POLICY, sq.QuantumDQN: OFF_POLICY, QRDQN: OFF_POLICY, PPO: {"n_steps": 8, "batch_size": 8, "n_epochs": 1}, A2C: {}}
+ARGUMENTS = {
+    DQN: OFF_POLICY,
+    sq.QuantumDQN: OFF_POLICY,
+    QRDQN: OFF_POLICY,
+    PPO: {"n_steps": 8, "batch_size": 8, "n_epochs": 1},
+    A2C: {},
+}
 FAST = {"encoder": "compact", "measure": "XYZ", "dueling": True, "latent_activation": "pi_tanh", "latent_scale": 0.2}
 CASES = [
     (DQN, sq.QuantumCnnPolicy, "frames", {"head_lr": 0.01}),
-    (DQN, sq.QuantumCnnPolicy, "frames", dict(zip(("circuit", "input_params", "weight_params", "observables"), random_model(0), strict=True))),
+    (
+        DQN,
+        sq.QuantumCnnPolicy,
+        "frames",
+        dict(zip(("circuit", "input_params", "weight_params", "observables"), random_model(0), strict=True)),
+    ),
     (sq.QuantumDQN, sq.QuantumCnnPolicy, "frames", FAST),
     (DQN, sq.ClassicalCnnPolicy, "frames", {"n_latents": 5}),
     (DQN, sq.NatureCnnPolicy, "frames", {}),
@@ -126,7 +137,9 @@ def test_q_values_are_the_thesiss_formula_on_a_plain_atari_env():
 
 @pytest.mark.parametrize("policy", [sq.QuantumCnnPolicy, sq.ClassicalCnnPolicy, sq.NatureCnnPolicy])
 @pytest.mark.parametrize("algorithm", [DQN, sq.QuantumDQN])
-@pytest.mark.parametrize(("loading", "rates"), [(None, (1e-4, 1e-2)), ({}, (1e-4, 1e-2)), ({"learning_rate": 1e-3}, (1e-3, 4e-2))])
+@pytest.mark.parametrize(
+    ("loading", "rates"), [(None, (1e-4, 1e-2)), ({}, (1e-4, 1e-2)), ({"learning_rate": 1e-3}, (1e-3, 4e-2))]
+)
 def test_head_lr_holds_under_schedules_and_after_loading(algorithm, policy, loading, rates, tmp_path):
     """Adam's first step moves each weight by its learning rate."""
     model = build(algorithm, policy, "frames", {"head_lr": "4e-2"}, learning_rate=lambda left: 4e-4 * left)
@@ -148,7 +161,10 @@ def test_nothing_but_scalings_surrounds_the_mlp_circuit(case):
 @pytest.mark.parametrize("case", [(QRDQN, sq.qrdqn.QuantumCnnPolicy), (PPO, sq.ppo.QuantumCnnPolicy), (PPO, "CnnPolicy")])
 def test_no_extra_mlp_and_no_orthogonal_initialisation(case):
     model = build(*case, "frames", sq.QuantumFeaturesExtractor.policy_kwargs() if case[1] == "CnnPolicy" else {})
-    assert [layer.in_features for layer in acting_network(model).modules() if isinstance(layer, nn.Linear)] in ([64, 4], [64, 4, 4])
+    assert [layer.in_features for layer in acting_network(model).modules() if isinstance(layer, nn.Linear)] in (
+        [64, 4],
+        [64, 4, 4],
+    )
     assert acting_trunk(model).latent.weight.abs().max() <= math.sqrt(6 / (64 + 16))
 
 
@@ -159,7 +175,9 @@ def test_the_extractor_serves_another_algorithm():
 
 
 def test_continuous_actions_from_images():
-    env = gym.wrappers.TransformAction(gym.wrappers.ResizeObservation(gym.make(PONG), (40, 40)), lambda _: 0, gym.spaces.Box(-1, 1, (2,)))
+    env = gym.wrappers.TransformAction(
+        gym.wrappers.ResizeObservation(gym.make(PONG), (40, 40)), lambda _: 0, gym.spaces.Box(-1, 1, (2,))
+    )
     model = build(PPO, sq.ppo.QuantumCnnPolicy, env, {}).learn(8)
     assert model.predict(env.reset()[0])[0].shape == (2,)
 
@@ -167,20 +185,25 @@ def test_continuous_actions_from_images():
 @pytest.mark.parametrize(("policy", "env"), [(sq.QuantumMlpPolicy, "CartPole-v1"), (sq.QuantumCnnPolicy, "frames")])
 def test_controls(policy, env):
     circuit, separable, frozen, classical = (
-        build(DQN, policy, env, options) for options in ({}, {"entangle": False}, {"freeze_circuit": True}, {"classical_core": True})
+        build(DQN, policy, env, options)
+        for options in ({}, {"entangle": False}, {"freeze_circuit": True}, {"classical_core": True})
     )
     assert [bool(acting_trunk(m).core.model.circuit.num_nonlocal_gates()) for m in (circuit, separable)] == [True, False]
     before = copy.deepcopy(acting_trunk(frozen))
     after = acting_trunk(frozen.learn(24))
     assert th.equal(before.core.weight, after.core.weight) and not th.equal(before.latent.weight, after.latent.weight)
-    assert not quantum_layers(classical) and len(classical.policy.parameters_to_vector()) == len(circuit.policy.parameters_to_vector())
+    assert not quantum_layers(classical) and len(classical.policy.parameters_to_vector()) == len(
+        circuit.policy.parameters_to_vector()
+    )
 
 
 @pytest.mark.parametrize("sizes", [(20, 2, 72), (16, 4, 60), (24, 12, 84), (36, 6, 126), (2, 1, 9)])
 def test_the_classical_control_uses_all_its_weights_and_inputs(sizes):
     core, inputs = MatchedClassicalCore(*sizes), th.randn(4, sizes[0], requires_grad=True)
     core(inputs).square().sum().backward()
-    assert core.weight.grad.count_nonzero() == sizes[2] == len(core.links.unique()) + 2 * len(core.outlets) and inputs.grad.all()
+    assert (
+        core.weight.grad.count_nonzero() == sizes[2] == len(core.links.unique()) + 2 * len(core.outlets) and inputs.grad.all()
+    )
 
 
 @pytest.mark.parametrize(

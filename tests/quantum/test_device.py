@@ -93,7 +93,9 @@ def test_readout_error_counts_on_aers_estimator():
 @pytest.mark.parametrize("local_mode", [False, True])
 def test_a_fake_device_agrees_with_its_compiled_calibration(local_mode):
     options = {"resilience_level": 0, "simulator": {"seed_simulator": 1}}
-    backend = RuntimeEstimator(mode=FakeManilaV2(), options=options) if local_mode else AerSimulator.from_backend(FakeManilaV2())
+    backend = (
+        RuntimeEstimator(mode=FakeManilaV2(), options=options) if local_mode else AerSimulator.from_backend(FakeManilaV2())
+    )
     layer, inputs = QuantumLayer(*layered_circuit(3, 2), backend=backend, shots=20_000), th.randn(2, 6) / 2
     sampled = layer(inputs)
     assert not th.equal(layer(inputs), sampled)

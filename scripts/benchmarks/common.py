@@ -1,0 +1,70 @@
+"""Timing, and the workloads that several benchmarks share."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch as th
+from stable_baselines3 import DQN
+
+from sb3_quantum import QuantumCnnPolicy, QuantumDQN, make_env
+
+BATCH = 64
+GAME = "PongNoFrameskip-v4"
+# The thesis's buffer and target interval, both divided by 20, which keeps the target cache's hit rate.
+BUFFER, TARGET_INTERVAL = 5_000, 400
+
+
+def milliseconds(function: Callable[[], Any], seconds: float = 1.0, *, warm_up: bool = True) -> float:
+    """The median over at least three calls, and as many as fit into ``seconds``."""
+    if warm_up:
+        function()
+    times: list[float] = []
+    while len(times) < (3 if warm_up else 1) or sum(times) < seconds:
+        start = time.perf_counter()
+        function()
+        if th.cuda.is_initialized():
+            th.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
+
+
+def both_passes(function: Callable[[th.Tensor], th.Tensor], inputs: th.Tensor) -> Callable[[], None]:
+    inputs = inputs.detach().requires_grad_(inputs.is_floating_point())
+    return lambda: function(inputs).sum().backward()
+
+
+def filled(kind: type[DQN], n_envs: int = 1, device: str = "cpu", buffer: int = BUFFER, **options: Any) -> DQN:
+    """Stock DQN with its CnnPolicy, or the hybrid under QuantumDQN, with a full buffer and epsilon at 0.01."""
+    model = kind(
+        QuantumCnnPolicy if kind is QuantumDQN else "CnnPolicy",
+        make_env(GAME, n_envs, seed=0),
+        buffer_size=buffer,
+        learning_starts=buffer,
+        batch_size=BATCH,
+        target_update_interval=TARGET_INTERVAL,
+        exploration_initial_eps=0.01,
+        exploration_final_eps=0.01,
+        device=device,
+        seed=0,
+        **options,
+    )
+    return model.learn(buffer + 32)
+
+
+def steps_per_second(models: dict[str, DQN], steps: int = TARGET_INTERVAL, rounds: int = 3) -> dict[str, float]:
+    """The models take turns, so that a change in the machine's speed falls on all."""
+    rates: dict[str, list[float]] = {name: [] for name in models}
+    for _ in range(rounds):
+        for name, model in models.items():
+            start, first = time.perf_counter(), model.num_timesteps
+            model.learn(steps, reset_num_timesteps=False)
+            rates[name].append((model.num_timesteps - first) / (time.perf_counter() - start))
+    return {name: statistics.median(values) for name, values in rates.items()}
+
+
+def print_rates(rates: dict[str, float]) -> None:
+    base = next(iter(rates.values()))
+    for name, rate in rates.items():
+        print(f"{name:44} {rate:9.1f} steps/s {rate / base:7.2f}x", flush=True)

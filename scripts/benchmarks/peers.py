@@ -1,0 +1,51 @@
+"""The thesis's circuit in other simulators."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch as th
+
+
+def gates(n_qubits: int, n_layers: int, x: Any, w: Any) -> Iterator[tuple[str, Any, Any]]:
+    """(name, qubits, angle), for inputs ``x[..., i]`` and flat weights ``w``."""
+    ring = [(q, (q + 1) % n_qubits) for q in range(n_qubits)]
+    for layer in range(n_layers + 1):
+        for q in range(n_qubits):
+            yield from ((name, q, w[3 * (layer * n_qubits + q) + axis]) for axis, name in enumerate(("rx", "ry", "rz")))
+        if layer < n_layers:
+            yield from (("cz", pair, None) for pair in ring)
+            yield from (("rx", q, x[..., layer * n_qubits + q]) for q in range(n_qubits))
+
+
+def pennylane(n_qubits: int, n_layers: int, parities: list[list[int]]) -> Callable[[th.Tensor, th.Tensor], th.Tensor]:
+    """``default.qubit`` with backpropagation, broadcast over the batch. Each output is Z on a list of qubits."""
+    import pennylane as qml
+
+    @qml.qnode(qml.device("default.qubit", wires=n_qubits), interface="torch", diff_method="backprop")
+    def circuit(x: th.Tensor, w: th.Tensor) -> list[Any]:
+        for name, qubits, angle in gates(n_qubits, n_layers, x, w):
+            getattr(qml, name.upper())(*([] if angle is None else [angle]), wires=qubits)
+        return [qml.expval(qml.prod(*map(qml.Z, qubits))) for qubits in parities]
+
+    return lambda x, w: th.stack(circuit(x, w), dim=-1).float()
+
+
+def tensorcircuit(n_qubits: int, n_layers: int, x: th.Tensor, w: th.Tensor) -> Callable[[], Any]:
+    """Values and both gradients under JAX's jit and vmap. The call returns the sum of the values."""
+    import jax
+    import tensorcircuit as tc
+
+    tc.set_backend("jax")
+
+    def values(row: Any, weights: Any) -> Any:
+        circuit = tc.Circuit(n_qubits)
+        for name, qubits, angle in gates(n_qubits, n_layers, row, weights):
+            if angle is None:
+                circuit.cz(*qubits)
+            else:
+                getattr(circuit, name)(qubits, theta=angle)
+        return sum(circuit.expectation_ps(z=[q]).real for q in range(n_qubits))
+
+    compiled = jax.jit(jax.value_and_grad(lambda a, b: jax.vmap(values, (0, None))(a, b).sum(), (0, 1)))
+    arrays = [jax.numpy.asarray(tensor.detach().numpy()) for tensor in (x, w)]
+    return lambda: jax.block_until_ready(compiled(*arrays))[0]

@@ -1,0 +1,18 @@
+"""From the imports to the first gradient in a new process: with an empty cache of kernels, then a second time."""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+SCRIPT = """
+import time, torch, sb3_quantum as sq
+start = time.perf_counter()
+sq.QuantumLayer(*sq.layered_circuit(4, 4))(torch.zeros(64, 16)).sum().backward()
+print(f"{time.perf_counter() - start:.2f} s")
+"""
+
+with tempfile.TemporaryDirectory() as cache:
+    for name in ("first start", "second start"):
+        print(name, end=": ", flush=True)
+        subprocess.run([sys.executable, "-c", SCRIPT], env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True)

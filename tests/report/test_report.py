@@ -1,0 +1,105 @@
+import html
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch as th
+from scipy import stats
+
+from sb3_quantum import load_agent, report
+from sb3_quantum.evaluation.trace import moments
+from sb3_quantum.report import tables
+from sb3_quantum.runs.folder import RunFolder
+from sb3_quantum.runs.sweep import Job, write_manifest
+from sb3_quantum.runs.train import plan, train
+from tests.helpers import BREAKOUT, PONG, command
+
+
+def logged(path, scores, *, every=100_000, seed=0, overrides=None, faults=(), state="finished", **record):
+    """The logs of a Pong run that never took place."""
+    path.mkdir(parents=True)
+    RunFolder(path).update(**plan("hybrid", PONG, seed, None, overrides or {}) | record, state=state, step=every * len(scores))
+    rows = [f"{score},1,1,{every * (index + 1)}\r\n" for index, score in enumerate(scores)]
+    (path / "0.monitor.csv").write_text(f'#{{"env_id": "{PONG}"}}\r\nr,l,t,step\r\n{"".join(rows)}-9')  # cut off by a kill
+    (path / "health.jsonl").write_text(json.dumps({"step": every, "faults": faults, "latents": [[-1], [0], [2]]}) + "\n")
+
+
+def test_scores_keep_failed_seeds_and_give_both_readings(tmp_path):
+    logged(tmp_path / "a", range(20))
+    logged(tmp_path / "b", [-21] * 20, seed=1, faults=["dead"])
+    logged(tmp_path / "c", [5] * 5, seed=2, state="running")
+    runs = report.find_runs([tmp_path, tmp_path / "a"])
+    (row,) = report.score_table(runs).to_dict("records")
+    assert (row["seeds"], row["finished"], row["failed_seeds"]) == (3, 2, "seed 1: dead at step 100000")
+    assert row["final_score"] == pytest.approx((14.5 - 21 + 5) / 3) and row["low"] < row["final_score"] < row["high"]
+    assert (row["ours_if_steps"], row["seeds_if_steps"]) == (pytest.approx((1.5 - 21 + 5) / 3), 3)
+    assert (row["ours_if_updates"], row["seeds_if_updates"]) == ((10.5 - 21) / 2, 2) and "about 20" in row["thesis"]
+    last = report.learning_curves(runs).iloc[-1]
+    assert last[["step", "mean", "std", "seeds"]].tolist() == [2_000_000, -3.25, 17.75, 2]
+    assert report.latent_ranges(runs)[["min", "max"]].to_numpy().tolist() == [[-1, 2]] * 3
+
+
+def test_the_interval_is_scipys():
+    values = np.random.default_rng(0).normal(size=12)
+    expected = stats.bootstrap([values], np.mean, method="percentile", rng=1).confidence_interval
+    assert tables.bootstrap(values) == pytest.approx(tuple(expected), abs=0.03)
+
+
+def test_other_experiments_are_neither_averaged_nor_called_the_thesiss(tmp_path):
+    logged(tmp_path / "a", [1])
+    logged(tmp_path / "b", [2], hyperparams=plan("hybrid_2f", PONG, 0, None, {})["hyperparams"])
+    table = report.score_table(report.find_runs([tmp_path]))
+    assert table["setting"].tolist() == ["hybrid (variant 1)", "hybrid (variant 2)"]
+    assert [bool(figure) for figure in table["thesis"]] == [True, False]
+
+
+def test_controls_are_compared_with_their_circuit(tmp_path):
+    for seed in range(3):
+        logged(tmp_path / f"circuit{seed}", [10 + seed] * 3, seed=seed)
+        logged(tmp_path / f"frozen{seed}", [seed] * 3, seed=seed, overrides={"policy_kwargs.freeze_circuit": True})
+    logged(tmp_path / "unrelated", [0], overrides={"policy_kwargs.entangle": False, "gamma": 0.5})
+    (row,) = report.control_table(report.find_runs([tmp_path])).to_dict("records")
+    assert (row["control"], row["final_difference"]) == ("freeze_circuit=True", -10) and row["final_high"] < 0
+
+
+def test_users_text_stays_text_and_unstarted_runs_are_listed(tmp_path):
+    name = "=1+1 <script>$\\frac$"
+    logged(tmp_path / "runs" / "a", [1, 2], setting=name)
+    write_manifest(tmp_path / "runs", [Job("nature", PONG, 4)])
+    page = report.write_report([tmp_path / "runs"], tmp_path / "out").read_text()
+    assert "<script>" not in page and html.escape(name) in page and "pending" in page
+    assert pd.read_csv(tmp_path / "out" / "scores.csv")["setting"].tolist() == [f"'{name}", "nature"]
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    for setting in ("hybrid_2c", "classical"):
+        train(setting, BREAKOUT, folder / setting, steps=300, overrides={"learning_starts": 280, "policy_kwargs.head_lr": 0})
+    return folder
+
+
+def test_the_analyses_of_an_agent(runs):
+    model = load_agent(runs / "hybrid_2c")
+    episode = list(moments(model, epsilon=1, seed=1))
+    table = report.q_versus_return(model, episode=episode).table
+    assert table["reward"].sum() > 0 and set(table["reward"]) <= {0, 1, 4, 7}  # without the scale of 10
+    assert table["return"][3] == pytest.approx(sum(0.99**k * reward for k, reward in enumerate(table["reward"][3:])))
+    near, wide = (report.q_surface(model, wide=wide, episode=episode) for wide in (False, True))
+    features = np.array([moment.features for moment in episode])
+    assert near.x[-1] == pytest.approx(features[:, near.features[0]].max()) and np.ptp(wide.x) > 9 * np.ptp(near.x) > 0
+    point = features.mean(axis=0)
+    point[list(wide.features)] = wide.x[3], wide.y[30]
+    np.testing.assert_allclose(10 * wide.q[3, 30], model.q_net.q_net(th.tensor(point[None]))[0].detach(), atol=1e-5)
+
+
+def test_the_page_is_whole_and_self_contained(runs, tmp_path):
+    for option in (["--shots", 2, "--shots", 20], ["--noise", "readout=0.01", "--noise", "Readout=1e-1"]):
+        assert command("evaluate", runs / "hybrid_2c", "--episodes", 1, "--protocol", "thesis", "--out", runs, *option) == 0
+    assert command("report", runs, "--out", tmp_path) == 0
+    page = (tmp_path / "index.html").read_text()
+    assert page.count("<img") == page.count('src="data:image/png') == len(list(tmp_path.glob("*.pdf"))) == 7
+    assert all(f'id="{part}"' in page for part in ("scores", "curves", "surface", "forecast", "circuit", "noise"))
+    assert "href=" not in page and "Not drawn" not in page and len(pd.read_csv(tmp_path / "noise.csv")) == 4
+    assert command("report", tmp_path / "nowhere") == 2

@@ -1,0 +1,79 @@
+import os
+import pickle
+import signal
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from sb3_quantum.runs import launch
+from sb3_quantum.runs.results import find_runs
+from sb3_quantum.runs.sweep import plan_jobs
+from tests.helpers import BREAKOUT, PONG, command
+
+
+def test_one_failure_stops_no_other_and_finished_runs_are_skipped(tmp_path, capsys):
+    arguments = ["sweep", "mlp_dqn", "--env", "CartPole-v1", "--steps", 600, "--out", tmp_path / "a b;c", "--seeds", "7,"]
+    assert command(*arguments, "--grid", "policy_kwargs.head_lr=1e30,1e-1") == 1
+    runs = {run.hyperparams["policy_kwargs"]["head_lr"]: run for run in find_runs([tmp_path])}
+    assert [(runs[rate].state, runs[rate].seed) for rate in (1e30, 0.1)] == [("failed", 7), ("finished", 7)]
+    assert "not finite" in capsys.readouterr().out
+    assert command(*arguments, "--grid", "policy_kwargs.head_lr=0.1") == 0
+    assert "0 to train" in capsys.readouterr().out
+
+
+def test_presets():
+    counts = Counter((job.env_id, job.setting) for job in plan_jobs(preset="thesis"))
+    assert [counts[BREAKOUT, name] for name in ("hybrid", "hybrid_2a", "hybrid_2f", "nature")] == [5, 3, 3, 5]
+    assert {name: n for (env, name), n in counts.items() if env == PONG} == {"hybrid": 5, "classical": 11, "nature": 5}
+    assert counts.total() == 68 + 21
+    assert len({job.folder(Path()).path for job in plan_jobs(preset="controls")}) == 20
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--grid", "gama=1,2"], "Did you mean 'gamma'"),
+        (["--grid", "gamma=0.9,0.9"], "share the folder"),
+        (["--grid", "gamma=0.9", "--set", "gamma=0.8"], "both"),
+        (["--seeds", "five"], "--seeds"),
+        (["--minutes", 5], "without --slurm"),
+        (["--preset", "theses"], "Did you mean 'thesis'"),
+    ],
+)
+def test_mistakes_start_nothing(arguments, message, tmp_path, capsys):
+    assert command("sweep", "hybrid", "--env", PONG, "--out", tmp_path, *arguments) == 2
+    assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_workers_fit_cores_memory_and_gpus(monkeypatch):
+    jobs = plan_jobs(["hybrid"], [PONG], range(40))
+    monkeypatch.setattr(launch, "cores", lambda: 16)
+    for memory, gpus, workers in [(10**12, 0, 16), (10**12, 2, 8), (10**10, 0, 3), (10**8, 0, 1)]:
+        monkeypatch.setattr(launch.checks, "available_memory", lambda memory=memory: memory)
+        assert launch.default_workers(jobs, gpus) == workers
+
+
+def test_a_slurm_task_lets_its_run_save_before_it_is_requeued(tmp_path):
+    script = (
+        "import signal, sys, time; signal.signal(15, lambda *_: sys.exit('saved')); print('up', flush=True); time.sleep(60)"
+    )
+    task = launch.SlurmTask([sys.executable, "-c", script], tmp_path)
+    requeued = []
+
+    def time_limit(*_):  # as submitit does, in a handler that interrupts the task
+        while "up" not in (tmp_path / "train.log").read_text():
+            time.sleep(0.01)
+        requeued.append(pickle.loads(pickle.dumps(task.checkpoint())))
+        raise SystemExit
+
+    before = signal.signal(signal.SIGALRM, time_limit)
+    signal.alarm(1)
+    with pytest.raises(SystemExit):
+        task()
+    signal.signal(signal.SIGALRM, before)
+    assert "saved" in (tmp_path / "train.log").read_text() and requeued[0].function.command == task.command
+    with pytest.raises(ProcessLookupError):
+        os.kill(task.pid, 0)
