@@ -18,10 +18,10 @@ PongNoFrameskip-v4: &pong
     latent_activation: pi_tanh  # no angle leaves one turn
     latent_scale: 0.16
     dueling: true
-    head_lr: 2.0e-03
+    head_lr: 1.2e-03
     optimizer_kwargs:
       eps: 1.0e-05
-  learning_rate: lin_5e-4  # falls to 0 at n_timesteps
+  learning_rate: lin_3e-4  # falls to 0 at n_timesteps
 
   callback:
     - sb3_quantum.UseQuantumDQN:
@@ -33,13 +33,13 @@ PongNoFrameskip-v4: &pong
   batch_size: 32
   max_grad_norm: .inf
   learning_starts: 5000
-  train_freq: 4
+  train_freq: 2
   target_update_interval: 1000
   buffer_size: 100000
 
 BreakoutNoFrameskip-v4: &breakout
   <<: *pong
-  n_timesteps: 1500000
+  n_timesteps: 1200000
   env_wrapper:
     - sb3_quantum.AtariProtocol:  # for learning only: logged scores are raw
         clip_reward: true
@@ -48,6 +48,7 @@ BreakoutNoFrameskip-v4: &breakout
     - sb3_quantum.UseQuantumDQN:
         exploration_steps: 60000
         priority_exponent: 0.7
+  train_freq: 4
   target_update_interval: 2000
   buffer_size: 200000
 

@@ -13,7 +13,6 @@ from sb3_quantum.networks.layers import glorot
 
 SMALLEST_IMAGE = 36
 MEMORY = 5_000
-SMALLEST_DEVIATION = 0.15  # of a sum of four pixels, each in [0, 1]
 
 
 class NatureEncoder(BaseFeaturesExtractor):
@@ -58,14 +57,14 @@ class NatureEncoder(BaseFeaturesExtractor):
 class CompactEncoder(NatureEncoder):
     """A fifth of the Nature encoder's arithmetic, made to learn early and not to die.
 
-    It pools 2x2 pixels, standardises each of them so that what moves stands out, uses leaky ReLUs, and
+    It pools 2x2 pixels, subtracts the mean image so that what moves stands out, uses leaky ReLUs, and
     normalises each sample's features.
     """
 
     default_filters = (16, 32, 32)
 
     def _first_layers(self, shape: tuple[int, int, int], filters: int) -> list[nn.Module]:
-        return [Foreground(shape[1] // 2, shape[2] // 2), glorot(nn.Conv2d(shape[0], filters, 4, stride=2))]
+        return [Foreground(shape[0], shape[1] // 2, shape[2] // 2), glorot(nn.Conv2d(shape[0], filters, 4, stride=2))]
 
     def _activation(self) -> nn.Module:
         return nn.LeakyReLU(0.1, inplace=True)
@@ -75,34 +74,28 @@ class CompactEncoder(NatureEncoder):
 
 
 class Foreground(nn.Module):
-    """Sum 2x2 pixels, and standardise each sum by its mean and deviation over about the last 5,000 training batches.
+    """Sum 2x2 pixels, and subtract their mean over about the last 5,000 training batches.
 
-    A ball seldom visits any one pixel, so it comes out far stronger than bricks or digits, which often change.
+    Dividing by each pixel's deviation as well makes the ball drown out the paddle, and slows learning.
     SB3 copies buffers named ``running_*`` to the target network with the weights.
     """
 
     running_mean: th.Tensor
-    running_var: th.Tensor
     running_count: th.Tensor
 
-    def __init__(self, height: int, width: int) -> None:
+    def __init__(self, channels: int, height: int, width: int) -> None:
         super().__init__()
-        self.register_buffer("running_mean", th.zeros(height, width, 1))
-        self.register_buffer("running_var", th.ones(height, width, 1))
+        self.register_buffer("running_mean", th.zeros(height, width, channels))
         self.register_buffer("running_count", th.zeros(()))
 
     def forward(self, frames: th.Tensor) -> th.Tensor:
-        height, width, channels = *self.running_mean.shape[:2], frames.shape[1]
+        height, width, _ = self.running_mean.shape
         pixels = frames.permute(0, 2, 3, 1)[:, : 2 * height, : 2 * width]
         pixels = pixels[:, ::2] + pixels[:, 1::2]  # several times faster than avg_pool2d with so few channels
         pixels = pixels[:, :, ::2] + pixels[:, :, 1::2]
         if self.training and th.is_grad_enabled():
-            newest, share = pixels.detach()[..., -1:].contiguous(), 1 / self.running_count.add_(1).clamp_(max=MEMORY)
-            self.running_mean.lerp_(newest.mean(0), share)
-            self.running_var.lerp_((newest - self.running_mean).square_().mean(0), share)
-        # At full width, the arithmetic below runs along whole rows and not four channels at a time.
-        mean, deviation = (t.expand(-1, -1, channels).contiguous() for t in (self.running_mean, self.running_var.sqrt()))
-        return (pixels - mean).div_(deviation + SMALLEST_DEVIATION).permute(0, 3, 1, 2)
+            self.running_mean.lerp_(pixels.detach().mean(0), 1 / self.running_count.add_(1).clamp_(max=MEMORY))
+        return pixels.sub_(self.running_mean).permute(0, 3, 1, 2)
 
 
 class VectorEncoder(BaseFeaturesExtractor):

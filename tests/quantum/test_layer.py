@@ -224,7 +224,7 @@ def test_arguments_that_are_refused():
             QuantumLayer(circuit, *arguments)
     with pytest.raises(ValueError, match="takes 2 real inputs"):
         QuantumLayer(circuit, inputs, weights)(th.zeros(4, 3))
-    with pytest.raises(MemoryError, match="40 qubits needs .* GB"):
+    with pytest.raises(MemoryError, match=r"40 qubits needs .* GB"):
         QuantumLayer(*layered_circuit(40, 1))
     with pytest.raises(ValueError, match="n_layers"):
         layered_circuit(2, 0)
