@@ -1,7 +1,7 @@
 # QR-DQN on small envs with QuantumMlpPolicy.
 #   python -m rl_zoo3.train --algo qrdqn --env CartPole-v1 -conf hyperparams/mlp_qrdqn.yml
 CartPole-v1:
-  n_timesteps: 30000
+  n_timesteps: 20000
   policy: sb3_quantum.qrdqn.QuantumMlpPolicy
   policy_kwargs:
     n_qubits: 4

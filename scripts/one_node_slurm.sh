@@ -12,6 +12,10 @@ export SLURM_CONF="$dir/slurm.conf"
 
 if [ "$1" = stop ]; then
   scancel --me || true
+  for _ in $(seq 60); do  # the runs save first
+    [ -n "$(squeue --noheader)" ] || break
+    sleep 1
+  done
   for daemon in slurmd slurmctld munged; do
     [ ! -f "$dir/$daemon.pid" ] || kill "$(cat "$dir/$daemon.pid")" || true
   done

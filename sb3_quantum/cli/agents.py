@@ -54,7 +54,7 @@ def evaluate(
     usual: list[Any] = [None] if EnvRecipe.of(model).preprocessing == "none" else list(PROTOCOLS)
     protocols = [checks.choice("protocol", name, PROTOCOLS) for name in protocol] if protocol else usual
     counts: list[int | None] = [*shots] if shots else [None]
-    noises = [_parse_noise(text) for text in noise or []]
+    noises = [parse_noise(text) for text in noise or []]
     conditions: list[dict[str, Any]] = [
         {"backend": backend, "noise": rates, "shots": count} for rates, count in product(noises or [None], counts)
     ]
@@ -84,7 +84,7 @@ def evaluate(
     print_table(["protocol", "circuit", "episodes", "epsilon", "mean score", "range", "agreement"], rows)
 
 
-def _parse_noise(text: str) -> Any:
+def parse_noise(text: str) -> Any:
     return {key.lower(): value for key, value in parse_assignments(text.split(",")).items()} if "=" in text else text
 
 

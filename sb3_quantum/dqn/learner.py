@@ -131,6 +131,8 @@ class QuantumDQN(DQN):
         self._configure()
 
     def _check_options(self) -> None:
+        if "format_version" not in vars(self) and self.n_steps == 1:  # SB3's way of asking a custom buffer for n steps
+            self.n_steps = self.replay_buffer_kwargs.get("n_steps", 1)
         storage.check_version("This model", vars(self).setdefault("format_version", FORMAT_VERSION), FORMAT_VERSION)
         self.loss = checks.choice("loss", self.loss, LOSSES)
         for name in ("double_q", "cuda_graphs"):
@@ -146,8 +148,6 @@ class QuantumDQN(DQN):
             self.exploration_steps = checks.whole("exploration_steps", self.exploration_steps)
             if self.exploration_fraction != STOCK_EXPLORATION_FRACTION:
                 raise _fraction_ignored()
-        if self.replay_buffer_class is not None and self.replay_buffer_kwargs.get("n_steps", 1) > 1 == self.n_steps:
-            self.n_steps = self.replay_buffer_kwargs["n_steps"]
 
     def _choose_buffer(self) -> None:
         if self.replay_buffer_class in buffers.STOCK_BUFFERS and buffers.stacks_frames(self):
@@ -200,6 +200,7 @@ class QuantumDQN(DQN):
 
     def _on_step(self) -> None:
         self._n_calls += 1
+        self.steps_trained = self.num_timesteps
         if self._just_passed(self.target_update_interval):
             polyak_update(self.q_net.parameters(), self.q_net_target.parameters(), self.tau)
             polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)

@@ -20,6 +20,14 @@ def monitor_files(folder: Path) -> list[Path]:
     return sorted(file for pattern in PATTERNS for file in folder.glob(pattern))
 
 
+def monitored_env(file: Path) -> str:
+    """The env id in a monitor file's first line."""
+    try:
+        return str(json.loads(storage.complete_lines(file)[0].removeprefix("#"))["env_id"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise ValueError(f"{file} is not a monitor file as SB3 writes it: its first line must name the env_id") from error
+
+
 def read_episodes(folder: Path, *, our_protocol: bool = True) -> pd.DataFrame:
     """The columns ``step`` (of all envs together, when the episode ended) and ``score`` (raw), by step.
 
@@ -30,8 +38,8 @@ def read_episodes(folder: Path, *, our_protocol: bool = True) -> pd.DataFrame:
         lines = storage.complete_lines(file)
         if len(lines) < 3:
             continue
+        env_id = monitored_env(file)
         try:
-            env_id = str(json.loads(lines[0].removeprefix("#"))["env_id"])
             table = pd.read_csv(io.StringIO("".join(lines[1:])), dtype=dict.fromkeys(("r", "l", "step"), float))
             steps = table["step"] if "step" in table else len(files) * _lengths(table["l"], env_id, our_protocol).cumsum()
             if table["r"].isna().any():

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from sb3_quantum import storage
-from sb3_quantum.runs.episodes import PATTERNS, read_episodes
+from sb3_quantum.runs.episodes import PATTERNS, monitor_files, monitored_env, read_episodes
 from sb3_quantum.runs.folder import LOG, RECORD, RunFolder
 from sb3_quantum.runs.sweep import MANIFEST, label, read_manifest
 from sb3_quantum.settings.files import nested_options, read_yaml
@@ -18,7 +18,7 @@ from sb3_quantum.settings.layout import zoo_name
 
 @dataclass
 class Run:
-    """:param state: as ``RunFolder.state``; a Zoo run without its final model is ``unfinished``."""
+    """:param state: as ``RunFolder.state``; ``unfinished`` for a Zoo run without its final model; or ``unknown``."""
 
     path: Path
     setting: str
@@ -33,7 +33,8 @@ class Run:
 
     @cached_property
     def episodes(self) -> pd.DataFrame:
-        return read_episodes(self.path, our_protocol=nested_options(self.hyperparams, "env_wrapper") is not None)
+        ours = not self.hyperparams or nested_options(self.hyperparams, "env_wrapper") is not None
+        return read_episodes(self.path, our_protocol=ours)
 
     @cached_property
     def health(self) -> list[dict[str, Any]]:
@@ -92,8 +93,8 @@ def _ours(path: Path, planned: dict[str, Any]) -> Run:
 
 def _zoos(path: Path) -> Run:
     arguments = [file for file in path.glob("*/args.yml") if (file.parent / "config.yml").exists()]
-    if len(arguments) != 1:
-        raise ValueError(f"{path} has monitor files, but is neither an RL Zoo run (<env>/args.yml) nor ours ({RECORD})")
+    if len(arguments) != 1:  # a script's monitor_dir: all that is known is in the episodes
+        return Run(path, path.resolve().name, path.resolve().name, monitored_env(monitor_files(path)[0]), None, 0, {}, "unknown")
     args, hyperparams = (read_yaml(arguments[0].parent / name, foreign_tags=True) for name in ("args.yml", "config.yml"))
     setting = Path(args.get("conf_file") or args["algo"]).stem
     overrides = (args.get("hyperparams") or {}) | {f"env_kwargs.{k}": v for k, v in (args.get("env_kwargs") or {}).items()}

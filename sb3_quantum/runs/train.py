@@ -93,6 +93,7 @@ def train(
     """
     record, folder = plan(setting, env_id, seed, steps, overrides or {}), RunFolder(out)
     checkpoint_every = checks.whole("checkpoint_every", checkpoint_every)
+    _require_device(device)
     with folder.locked():
         if not needs_training(folder, record):
             print(f"Already finished, at step {folder.read()['step']}")
@@ -120,6 +121,14 @@ def train(
                 assert model.env is not None
                 model.env.close()
     return folder
+
+
+def _require_device(name: str) -> None:
+    """SB3 would quietly train on the CPU when there is no GPU."""
+    try:
+        th.empty(0, device="cpu" if name == "auto" else name)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f"The device {name!r} cannot be used here: {str(error).splitlines()[0]}") from error
 
 
 def _start(model: BaseAlgorithm, folder: RunFolder) -> dict[str, Any]:

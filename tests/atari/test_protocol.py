@@ -8,7 +8,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_quantum import AtariProtocol, make_env, threaded_emulators
 from sb3_quantum.atari.threaded import ThreadedAtariEnv
-from sb3_quantum.runs.episodes import read_episodes
+from sb3_quantum.runs.results import find_runs
 from tests.helpers import BREAKOUT, PONG
 
 
@@ -64,7 +64,7 @@ def test_scaled_rewards_raw_logs_and_agent_steps(env_id, n_envs, tmp_path):
     raw = sum(info["episode"]["r"] for info in infos)
     assert raw != 0 and rewards.sum() == 100 * raw
     assert infos[-1]["episode"]["r"] in load_results(tmp_path)["r"].tolist()
-    assert read_episodes(tmp_path)["step"].max() == n_envs * len(rewards)
+    assert find_runs([tmp_path])[0].episodes["step"].max() == n_envs * len(rewards)
 
 
 @pytest.mark.parametrize(("env_id", "keys"), [(PONG, [0, 3, 4]), (BREAKOUT, [1, 11, 12])])

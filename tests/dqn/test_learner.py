@@ -112,7 +112,7 @@ def test_zips_open_both_ways(tmp_path):
     assert same_weights(DQN.load(tmp_path / "ours", static_env()), model)
     loaded = QuantumDQN.load(tmp_path / "ours", static_env())
     assert (loaded.loss, loaded.exploration_steps, loaded.double_q, loaded.priority_exponent) == ("huber", 1000, True, 0.5)
-    assert loaded.replay_buffer.n_steps == 2
+    assert loaded.replay_buffer.n_steps == 2 and QuantumDQN.load(tmp_path / "ours", n_steps=1).replay_buffer.n_steps == 1
     loaded.learn(40, reset_num_timesteps=False)
     assert loaded._n_updates == model._n_updates + 2  # after 32 steps that refill the buffer
 
