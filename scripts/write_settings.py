@@ -55,17 +55,16 @@ PongNoFrameskip-v4: &pong
   frame_stack: 4
 
   policy: sb3_quantum.{policy}
-  policy_kwargs: &network
+  policy_kwargs:
 {options}
     encoder: compact
-    rows: [12, 80]  # the playing field, without the score
     latent_activation: pi_tanh  # no angle leaves one turn
     latent_scale: 0.16
     dueling: true
-    head_lr: 1.2e-03
+    head_lr: 2.0e-03
     optimizer_kwargs:
       eps: 1.0e-05
-  learning_rate: lin_3e-4  # falls to 0 at n_timesteps
+  learning_rate: lin_5e-4  # falls to 0 at n_timesteps
 
   callback:
     - sb3_quantum.UseQuantumDQN:
@@ -77,11 +76,11 @@ PongNoFrameskip-v4: &pong
   batch_size: 32
   max_grad_norm: .inf
   learning_starts: 5000
-  train_freq: 2
+  train_freq: 4
   target_update_interval: 1000
   buffer_size: 100000
 
-BreakoutNoFrameskip-v4: &breakout
+atari:  # Breakout, and any other *NoFrameskip-v4 game
   <<: *pong
   n_timesteps: 1200000
   env_wrapper:
@@ -92,15 +91,8 @@ BreakoutNoFrameskip-v4: &breakout
     - sb3_quantum.UseQuantumDQN:
         exploration_steps: 60000
         priority_exponent: 0.7
-  train_freq: 4
   target_update_interval: 2000
   buffer_size: 200000
-
-atari:  # any other *NoFrameskip-v4 game; not tuned
-  <<: *breakout
-  policy_kwargs:
-    <<: *network
-    rows: [0, 84]
 """
 FAST = {
     "hybrid_fast": (

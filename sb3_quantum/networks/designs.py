@@ -92,23 +92,24 @@ class ImageDesign(Design):
     """
     :param encoder: ``"nature"`` (the thesis's) or ``"compact"``.
     :param filters: the filters of the three convolutions, if not the encoder's own.
-    :param rows: look only at these rows of the image, as (first, last + 1).
     :param dueling: split the head into a value and advantages.
     """
 
     encoder: str = "nature"
     filters: Sequence[int] | None = None
-    rows: Sequence[int] | None = None
     dueling: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.encoder = checks.choice("encoder", self.encoder, ENCODERS)
         checks.flag("dueling", self.dueling)
-        self.filters, self.rows = _numbers("filters", self.filters, 3, minimum=1), _numbers("rows", self.rows, 2, minimum=0)
+        if self.filters is not None and not (isinstance(self.filters, list | tuple) and len(self.filters) == 3):
+            raise ValueError(f"filters must be a list of three numbers, not {self.filters!r}")
 
     def make_encoder(self, observation_space: spaces.Space) -> BaseFeaturesExtractor:
-        return ENCODERS[self.encoder](observation_space, self.filters, self.rows)
+        if self.filters is None:
+            return ENCODERS[self.encoder](observation_space)
+        return ENCODERS[self.encoder](observation_space, tuple(checks.whole("filters", count) for count in self.filters))
 
     def make_head(self, width: int, n_outputs: int, copies: int = 1) -> nn.Module:
         return glorot(DuelingHead(width, n_outputs, copies) if self.dueling else nn.Linear(width, copies * n_outputs))
@@ -271,9 +272,3 @@ class QuantumMlpDesign(CircuitDesign):
     def own_rates(self, trunks: Sequence[Trunk], heads: Sequence[nn.Module]) -> dict[nn.Module, float | None]:
         rate = None if self.input_lr is None else checks.number("input_lr", self.input_lr)
         return super().own_rates(trunks, heads) | {trunk[0]: rate for trunk in trunks}
-
-
-def _numbers(name: str, values: Any, count: int, minimum: int) -> list[int] | None:
-    if values is not None and not (isinstance(values, list | tuple) and len(values) == count):
-        raise ValueError(f"{name} must be a list of {count} numbers, not {values!r}")
-    return values and [checks.whole(name, value, minimum) for value in values]

@@ -1,7 +1,6 @@
 """Encoders: from an observation, as SB3 preprocesses it, to a vector of features."""
 
 import math
-from collections.abc import Sequence
 
 import torch as th
 from gymnasium import spaces
@@ -12,7 +11,6 @@ from torch import nn
 from sb3_quantum.networks.layers import glorot
 
 SMALLEST_IMAGE = 36
-MEMORY = 5_000
 
 
 class NatureEncoder(BaseFeaturesExtractor):
@@ -22,20 +20,11 @@ class NatureEncoder(BaseFeaturesExtractor):
     (row, column, filter). The parameters keep torch's usual layout, which SB3's helpers and safetensors need.
     """
 
-    default_filters = (32, 64, 64)
-
-    def __init__(
-        self, observation_space: spaces.Space, filters: Sequence[int] | None = None, rows: Sequence[int] | None = None
-    ) -> None:
-        """:param rows: look only at these rows of the image, as (first, last + 1)."""
-        (channels, height, width), filters = _image_shape(observation_space), filters or self.default_filters
-        top, bottom = rows or (0, height)
-        if bottom > height or bottom - top < SMALLEST_IMAGE:
-            raise ValueError(f"rows must span at least {SMALLEST_IMAGE} of the image's {height} rows, not {top} to {bottom}")
-        super().__init__(observation_space, filters[2] * _output_side(bottom - top) * _output_side(width))
-        self.rows = slice(top, bottom)
+    def __init__(self, observation_space: spaces.Space, filters: tuple[int, ...] = (32, 64, 64)) -> None:
+        channels, height, width = _image_shape(observation_space)
+        super().__init__(observation_space, filters[2] * _output_side(height) * _output_side(width))
         self.convs = nn.Sequential(
-            *self._first_layers((channels, bottom - top, width), filters[0]),
+            *self._first_layer(channels, filters[0]),
             self._activation(),
             glorot(nn.Conv2d(filters[0], filters[1], 4, stride=2)),
             self._activation(),
@@ -43,28 +32,29 @@ class NatureEncoder(BaseFeaturesExtractor):
             self._activation(),
         )
 
-    def _first_layers(self, shape: tuple[int, int, int], filters: int) -> list[nn.Module]:
-        return [glorot(nn.Conv2d(shape[0], filters, 8, stride=4))]
+    def _first_layer(self, channels: int, filters: int) -> list[nn.Module]:
+        return [glorot(nn.Conv2d(channels, filters, 8, stride=4))]
 
     def _activation(self) -> nn.Module:
         return nn.ReLU(inplace=True)
 
     def forward(self, frames: th.Tensor) -> th.Tensor:
-        frames = frames.contiguous(memory_format=th.channels_last)[:, :, self.rows]
-        return self.convs(frames).permute(0, 2, 3, 1).flatten(1)
+        return self.convs(frames.contiguous(memory_format=th.channels_last)).permute(0, 2, 3, 1).flatten(1)
 
 
 class CompactEncoder(NatureEncoder):
     """A fifth of the Nature encoder's arithmetic, made to learn early and not to die.
 
-    It pools 2x2 pixels, subtracts the mean image so that what moves stands out, uses leaky ReLUs, and
+    It averages 2x2 pixels, subtracts the mean image so that what moves stands out, uses leaky ReLUs, and
     normalises each sample's features.
     """
 
-    default_filters = (16, 32, 32)
+    def __init__(self, observation_space: spaces.Space, filters: tuple[int, ...] = (16, 32, 32)) -> None:
+        super().__init__(observation_space, filters)
 
-    def _first_layers(self, shape: tuple[int, int, int], filters: int) -> list[nn.Module]:
-        return [Foreground(shape[0], shape[1] // 2, shape[2] // 2), glorot(nn.Conv2d(shape[0], filters, 4, stride=2))]
+    def _first_layer(self, channels: int, filters: int) -> list[nn.Module]:
+        _, height, width = _image_shape(self._observation_space)
+        return [Foreground(channels, height // 2, width // 2), glorot(nn.Conv2d(channels, filters, 4, stride=2))]
 
     def _activation(self) -> nn.Module:
         return nn.LeakyReLU(0.1, inplace=True)
@@ -74,9 +64,8 @@ class CompactEncoder(NatureEncoder):
 
 
 class Foreground(nn.Module):
-    """Sum 2x2 pixels, and subtract their mean over about the last 5,000 training batches.
+    """Sum 2x2 pixels, and subtract the mean over all training batches so far.
 
-    Dividing by each pixel's deviation as well makes the ball drown out the paddle, and slows learning.
     SB3 copies buffers named ``running_*`` to the target network with the weights.
     """
 
@@ -94,8 +83,9 @@ class Foreground(nn.Module):
         pixels = pixels[:, ::2] + pixels[:, 1::2]  # several times faster than avg_pool2d with so few channels
         pixels = pixels[:, :, ::2] + pixels[:, :, 1::2]
         if self.training and th.is_grad_enabled():
-            self.running_mean.lerp_(pixels.detach().mean(0), 1 / self.running_count.add_(1).clamp_(max=MEMORY))
-        return pixels.sub_(self.running_mean).permute(0, 3, 1, 2)
+            self.running_count += 1
+            self.running_mean += (pixels.detach().mean(0) - self.running_mean) / self.running_count
+        return (pixels - self.running_mean).permute(0, 3, 1, 2)
 
 
 class VectorEncoder(BaseFeaturesExtractor):
