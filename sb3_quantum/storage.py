@@ -5,9 +5,28 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from io import BufferedRandom
 from pathlib import Path
 from typing import Any
+
+PACKAGES = (
+    "sb3-quantum",
+    "stable-baselines3",
+    "sb3-contrib",
+    "rl-zoo3",
+    "torch",
+    "qiskit",
+    "numba",
+    "numpy",
+    "ale-py",
+    "gymnasium",
+)
+
+
+def versions() -> dict[str, str]:
+    """What a result was computed with."""
+    return {package: version(package) for package in PACKAGES}
 
 
 @contextmanager

@@ -18,7 +18,6 @@ from sb3_quantum.evaluation.recipe import EnvRecipe
 from sb3_quantum.evaluation.scores import Evaluation
 from sb3_quantum.evaluation.trace import acting_network
 from sb3_quantum.hub.spec import AgentSpec, copy_to_target
-from sb3_quantum.runs.folder import versions
 
 FORMAT, FORMAT_VERSION = "sb3-quantum agent", 1
 DESCRIPTION, WEIGHTS = "agent.json", "model.safetensors"
@@ -38,7 +37,7 @@ def write_agent(model: BaseAlgorithm, folder: Path, evaluations: Sequence[Evalua
         "agent": asdict(AgentSpec.of(model)),
         "sha256": hashlib.sha256(weights).hexdigest(),
         "evaluations": [asdict(evaluation) for evaluation in evaluations],
-        "versions": versions(),
+        "versions": storage.versions(),
     }
     try:
         text = json.dumps(description, indent=2, allow_nan=False, default=lambda value: value.item())  # NumPy's numbers

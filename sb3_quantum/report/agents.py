@@ -45,7 +45,7 @@ class Forecast:
 def q_surface(model: DQN, *, wide: bool = False, seed: int = 0, episode: Sequence[Moment] | None = None) -> Surface:
     """Vary two features, drawn from those that vary in one episode, with the rest at their means in it.
 
-    :param wide: go far beyond the range seen: ten times, or until some latent has moved a full turn each way.
+    :param wide: go far beyond the range seen: ten times, or until some latent has moved through a full turn.
     :param episode: one that has been played already.
     """
     if not isinstance(model.q_net, HybridQNetwork):
@@ -63,7 +63,7 @@ def q_surface(model: DQN, *, wide: bool = False, seed: int = 0, episode: Sequenc
             unit = th.zeros(2, features.shape[1], device=model.device)
             unit[1, feature] = 1
             slope = trunk.latent(unit).diff(dim=0).abs().max().item() * getattr(trunk.activation, "scale", 1)
-            reach = max(10 * reach, 2 * math.pi / max(slope, 1e-6))
+            reach = max(10 * reach, math.pi / max(slope, 1e-6))
         axes.append((low + high) / 2 + np.linspace(-reach, reach, GRID))
     grid = np.tile(features.mean(axis=0), (GRID, GRID, 1))
     grid[..., pair[0]], grid[..., pair[1]] = axes[0][:, None], axes[1]

@@ -45,7 +45,8 @@ def curves(env: str, groups: Mapping[str, Sequence[Run]]) -> Figure:
     for colour, runs in zip(COLOURS, groups.values(), strict=False):
         curve = tables.learning_curves(runs)
         steps, mean, std = (curve[name].to_numpy(float) for name in ("step", "mean", "std"))
-        lines += axes.plot(steps, mean, color=colour, linewidth=1.8)
+        lines += axes.plot(steps, np.where(curve["seeds"] == curve["seeds"].max(), mean, np.nan), color=colour, linewidth=1.8)
+        axes.plot(steps, mean, "--", color=colour, linewidth=1.2)
         axes.fill_between(steps, mean - std, mean + std, color=colour, alpha=0.15, linewidth=0)
         for run in runs:
             axes.plot(steps, tables.smoothed(run, steps), ":" if run.faults else "-", color=colour, linewidth=0.6, alpha=0.4)
@@ -60,8 +61,9 @@ def curves(env: str, groups: Mapping[str, Sequence[Run]]) -> Figure:
     return figure
 
 
-def latents(ranges: Mapping[str, pd.DataFrame]) -> Figure:
-    figure = Figure(figsize=(5 * len(ranges), 3.6))
+def latents(env: str, ranges: Mapping[str, pd.DataFrame]) -> Figure:
+    figure = Figure(figsize=(5 * len(ranges), 3.8))
+    figure.suptitle(env)
     for axes, (name, table) in zip(figure.subplots(1, len(ranges), squeeze=False)[0], ranges.items(), strict=True):
         axes.axhspan(-np.pi, np.pi, color="#009e73", alpha=0.1, linewidth=0)
         for _, latent in table.groupby("latent"):
@@ -72,8 +74,9 @@ def latents(ranges: Mapping[str, pd.DataFrame]) -> Figure:
     return figure
 
 
-def surfaces(pairs: Mapping[str, Sequence[Surface]]) -> Figure:
-    figure, legend = Figure(figsize=(5 * len(pairs), 8.4)), {}
+def surfaces(env: str, pairs: Mapping[str, Sequence[Surface]]) -> Figure:
+    figure, legend = Figure(figsize=(5 * len(pairs), 8.6)), {}
+    figure.suptitle(env)
     for column, (name, pair) in enumerate(pairs.items()):
         for row, (reach, surface) in enumerate(zip(("the range seen", "a wide range"), pair, strict=True)):
             axes: Any = figure.add_subplot(2, len(pairs), 1 + row * len(pairs) + column, projection="3d")
@@ -98,6 +101,7 @@ def forecast(name: str, result: Forecast) -> Figure:
     axes.plot(table["step"], table["return"], color=COLOURS[1], linewidth=1, label="discounted return received")
     axes.plot(table["step"], table["q"], color=COLOURS[0], linewidth=1, label="predicted Q of the action taken")
     axes.set(title=name, xlabel="step of the episode", ylabel="unscaled reward")
+    axes.margins(y=0.15)
     figure.legend(loc="outside upper right", ncols=2)
     for column, (step, screen) in enumerate(result.screens.items()):
         axes.annotate(

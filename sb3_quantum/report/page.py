@@ -96,7 +96,7 @@ def write_report(
                     progress(done := done + 1, len(groups), label)
                 surfaces |= _draw_agent(page, group)
             for part in _chunks(surfaces, 2):
-                page.add_figure("surface", f"{env} {' '.join(part)}", figures.surfaces(part))
+                page.add_figure("surface", f"{env} {' '.join(part)}", figures.surfaces(env, part))
         for env, table in noise.groupby("env") if len(noise) else ():
             for against in ("error_rate", "shots"):
                 if (figure := figures.noise(table, against)).axes[0].lines:
@@ -125,7 +125,7 @@ def _draw_logs(page: Page, env: str, settings: Mapping[str, Sequence[Run]]) -> N
         if run := next((run for run in group if any("latents" in row for row in run.health)), None):
             ranges[f"{label}, seed {run.seed}"] = tables.latent_ranges([run])
     for chunk in _chunks(ranges, 2):
-        page.add_figure("latents", f"{env} {' '.join(chunk)}", figures.latents(chunk))
+        page.add_figure("latents", f"{env} {' '.join(chunk)}", figures.latents(env, chunk))
 
 
 def _draw_agent(page: Page, group: Sequence[Run]) -> dict[str, list[Surface]]:

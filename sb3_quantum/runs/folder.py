@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +14,6 @@ from sb3_quantum.dqn import health
 
 FORMAT_VERSION = 1
 RECORD, LOG = "run.json", "train.log"
-PACKAGES = (
-    "sb3-quantum",
-    "stable-baselines3",
-    "sb3-contrib",
-    "rl-zoo3",
-    "torch",
-    "qiskit",
-    "numba",
-    "numpy",
-    "ale-py",
-    "gymnasium",
-)
-
-
-def versions() -> dict[str, str]:
-    return {package: version(package) for package in PACKAGES}
 
 
 class RunFolder:

@@ -94,7 +94,9 @@ def _ours(path: Path, planned: dict[str, Any]) -> Run:
 def _zoos(path: Path) -> Run:
     arguments = [file for file in path.glob("*/args.yml") if (file.parent / "config.yml").exists()]
     if len(arguments) != 1:  # a script's monitor_dir: all that is known is in the episodes
-        return Run(path, path.resolve().name, path.resolve().name, monitored_env(monitor_files(path)[0]), None, 0, {}, "unknown")
+        return Run(
+            path, path.resolve().name, path.resolve().name, monitored_env(monitor_files(path)[0]), None, 0, {}, "unknown"
+        )
     args, hyperparams = (read_yaml(arguments[0].parent / name, foreign_tags=True) for name in ("args.yml", "config.yml"))
     setting = Path(args.get("conf_file") or args["algo"]).stem
     overrides = (args.get("hyperparams") or {}) | {f"env_kwargs.{k}": v for k, v in (args.get("env_kwargs") or {}).items()}

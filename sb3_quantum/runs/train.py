@@ -10,10 +10,10 @@ from typing import Any
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_quantum import checks
+from sb3_quantum import checks, storage
 from sb3_quantum.runs import checkpoint
 from sb3_quantum.runs.episodes import monitor_files
-from sb3_quantum.runs.folder import RunFolder, versions
+from sb3_quantum.runs.folder import RunFolder
 from sb3_quantum.runs.supervisor import Interrupted, Progress, Supervisor, catching_signals
 from sb3_quantum.settings.experiment import Experiment
 from sb3_quantum.settings.files import algorithm, load_setting, setting_path
@@ -138,7 +138,7 @@ def _start(model: BaseAlgorithm, folder: RunFolder) -> dict[str, Any]:
         "threads": th.get_num_threads(),
         "python": platform.python_version(),
         "machine": platform.machine(),
-        "versions": versions(),
+        "versions": storage.versions(),
     }
 
 

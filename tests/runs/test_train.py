@@ -120,7 +120,9 @@ def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, monkeypatch, capsys):
 
 def test_a_folder_holds_one_experiment(tmp_path, capsys):
     arguments = [*CARTPOLE, "--out", tmp_path]
-    assert command(*arguments, "--device", "cuda:99") == command(*arguments, "--set", "loss=l1") == 2  # a mistake does not claim the folder
+    assert (
+        command(*arguments, "--device", "cuda:99") == command(*arguments, "--set", "loss=l1") == 2
+    )  # a mistake does not claim the folder
     assert command(*arguments, "--steps", "1e2") == command(*arguments, "--steps", 100) == 0
     assert "Already finished" in capsys.readouterr().out
     files = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
