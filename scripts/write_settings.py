@@ -82,7 +82,7 @@ PongNoFrameskip-v4: &pong
 
 atari:  # Breakout, and any other *NoFrameskip-v4 game
   <<: *pong
-  n_timesteps: 1200000
+  n_timesteps: 2000000
   env_wrapper:
     - sb3_quantum.AtariProtocol:  # for learning only: logged scores are raw
         clip_reward: true

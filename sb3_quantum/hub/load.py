@@ -76,6 +76,8 @@ def _download(repo_id: str, revision: str | None, files: list[str]) -> Path:
             f"{repo_id} was not found, as a folder here or as a repo on the Hub. If the repo is private, run `hf auth login`."
         ) from error
     except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled, errors.HfHubHTTPError) as error:
+        if isinstance(error.__cause__ or error, errors.HfHubHTTPError):
+            raise ConnectionError(f"The Hub did not serve {repo_id}, and it is not in the cache: {error}") from error
         raise ConnectionError(
             f"Cannot reach the Hugging Face Hub (no network, or offline mode), and {repo_id} is not in the cache: {error}"
         ) from error
