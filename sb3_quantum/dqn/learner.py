@@ -241,7 +241,7 @@ class QuantumDQN(DQN):
     @contextmanager
     def _own_shots(self) -> Iterator[None]:
         """Shots are drawn from torch's generator, which training uses too."""
-        if all(layer.is_ideal for layer in self.updater.circuits):
+        if all(layer.is_deterministic for layer in self.updater.circuits):
             yield
             return
         with th.random.fork_rng(devices=[]):

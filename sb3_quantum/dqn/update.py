@@ -112,15 +112,15 @@ class Updater:
             self.cache.clear()
 
     def current_cache(self) -> TargetCache | None:
-        """The cache, if one applies; a new one if the buffer or the target's weights were replaced."""
+        """The cache, if one applies; a new one if the buffer, the circuit's engine or the target's weights were replaced."""
         model, buffer = self.model, self.model.replay_buffer
-        exact = all(layer.is_ideal for layer in self.circuits)
+        exact = all(layer.is_deterministic for layer in self.circuits)
         if (
             not (isinstance(buffer, FrameReplayBuffer) and exact and model.device.type == "cpu")
             or model.get_vec_normalize_env()
         ):
             return None
-        owners = [buffer, *(p._version for p in self._target_parameters)]
+        owners = [buffer, *(layer.engine for layer in self.circuits), *(p._version for p in self._target_parameters)]
         if owners != self._cached_for:
             self.cache, self._cached_for = TargetCache(buffer.buffer_size * buffer.n_envs, int(model.action_space.n)), owners
         return self.cache

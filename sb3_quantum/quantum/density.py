@@ -56,6 +56,7 @@ class DensityEngine:
             SparsePauliOp(PauliList.from_symplectic(op.paulis.z[:, active], op.paulis.x[:, active]), op.coeffs)
             for op in noisy.observables
         ]
+        self.deterministic = shots is None
         self.measure = Measurement(narrowed, lambda qubit: noisy.effects(active[qubit]), shots)
 
     def __call__(self, inputs: th.Tensor, weights: th.Tensor) -> th.Tensor:

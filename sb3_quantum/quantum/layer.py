@@ -84,6 +84,11 @@ class QuantumLayer(TorchConnector):
     def is_ideal(self) -> bool:
         return self.engine is self._ideal
 
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether the same inputs give the same outputs: no shots, and no backend."""
+        return getattr(self.engine, "deterministic", False)
+
     def set_backend(
         self,
         backend: Any = None,

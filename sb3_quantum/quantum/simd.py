@@ -18,7 +18,7 @@ from numba import njit, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
-WORK_PER_THREAD = 100_000  # SIMD amplitude updates that pay for starting a thread (about 0.2 ms)
+WORK_PER_THREAD = 1_500_000  # SIMD amplitude updates, about 2 ms: less does not pay beside torch's spinning threads
 
 kernel: Any = njit(cache=True, nogil=True, error_model="numpy")
 

@@ -17,6 +17,8 @@ from sb3_quantum.quantum.torch_ops import TorchSimulator
 class StatevectorEngine:
     """Maps inputs ``(B, n_inputs)`` and weights to exact expectation values ``(B, n_outputs)``."""
 
+    deterministic = True
+
     def __init__(self, model: ParametrizedCircuit, observables: Sequence[SparsePauliOp]) -> None:
         n_qubits, available = model.circuit.num_qubits, checks.available_memory()
         per_thread = (2 * LANES * 8) << n_qubits

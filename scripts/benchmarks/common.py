@@ -53,7 +53,7 @@ def filled(kind: type[DQN], n_envs: int = 1, device: str = "cpu", buffer: int = 
     return model.learn(buffer + 32)
 
 
-def steps_per_second(models: dict[str, DQN], steps: int = TARGET_INTERVAL, rounds: int = 3) -> dict[str, float]:
+def steps_per_second(models: dict[str, DQN], steps: int = TARGET_INTERVAL, rounds: int = 5) -> dict[str, float]:
     """The models take turns, so that a change in the machine's speed falls on all."""
     rates: dict[str, list[float]] = {name: [] for name in models}
     for _ in range(rounds):

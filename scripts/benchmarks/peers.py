@@ -1,9 +1,12 @@
 """The thesis's circuit in other simulators."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import torch as th
+
+MOST_UNROLLED = 6  # qubits; at 10x10 XLA needs many minutes to compile the layers one by one, so they are a scan
 
 
 def gates(n_qubits: int, n_layers: int, x: Any, w: Any) -> Iterator[tuple[str, Any, Any]]:
@@ -37,13 +40,25 @@ def tensorcircuit(n_qubits: int, n_layers: int, x: th.Tensor, w: th.Tensor) -> C
 
     tc.set_backend("jax")
 
-    def values(row: Any, weights: Any) -> Any:
-        circuit = tc.Circuit(n_qubits)
-        for name, qubits, angle in gates(n_qubits, n_layers, row, weights):
+    def run(state: Any, steps: Iterable[tuple[str, Any, Any]]) -> Any:
+        circuit = tc.Circuit(n_qubits, inputs=state)
+        for name, qubits, angle in steps:
             if angle is None:
                 circuit.cz(*qubits)
             else:
                 getattr(circuit, name)(qubits, theta=angle)
+        return circuit
+
+    def layer(state: Any, parameters: Any) -> tuple[Any, None]:
+        return run(state, islice(gates(n_qubits, 1, *parameters), 5 * n_qubits)).state(), None
+
+    def values(row: Any, weights: Any) -> Any:
+        if n_qubits <= MOST_UNROLLED:
+            circuit = run(None, gates(n_qubits, n_layers, row, weights))
+        else:
+            rounds = weights.reshape(n_layers + 1, -1)
+            state, _ = jax.lax.scan(layer, tc.Circuit(n_qubits).state(), (row.reshape(n_layers, -1), rounds[:-1]))
+            circuit = run(state, gates(n_qubits, 0, row, rounds[-1]))
         return sum(circuit.expectation_ps(z=[q]).real for q in range(n_qubits))
 
     compiled = jax.jit(jax.value_and_grad(lambda a, b: jax.vmap(values, (0, None))(a, b).sum(), (0, 1)))

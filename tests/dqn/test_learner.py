@@ -74,11 +74,15 @@ def test_with_sb3s_options_an_update_is_sb3s():
     th.testing.assert_close(ours.q_net.state_dict(), stock.q_net.state_dict())
 
 
-def test_new_target_weights_empty_the_cache():
+def test_new_target_weights_or_noise_empty_the_cache():
     model = small().learn(40)
     assert (model.updater.current_cache().serials >= 0).any()
     model.set_parameters(small(seed=1).get_parameters())
     assert (model.updater.current_cache().serials < 0).all()
+    set_backend(model.learn(40), noise={"readout": 0.1})
+    assert (model.updater.current_cache().serials < 0).all()
+    set_backend(model, shots=5)
+    assert model.updater.current_cache() is None
 
 
 @pytest.mark.parametrize("n_envs", [1, 2, 3, 16])

@@ -162,7 +162,7 @@ def test_other_devices_get_torch_operations():
 
 
 def test_results_do_not_depend_on_tiles_or_threads():
-    layer, inputs = scrambled(QuantumLayer(*layered_circuit(11, 3))), th.randn(37, 33)
+    layer, inputs = scrambled(QuantumLayer(*layered_circuit(13, 3))), th.randn(37, 39)
     alone = values_and_gradients(layer.ideal, inputs, layer.weight)
     th.set_num_threads(3)
     th.testing.assert_close(values_and_gradients(layer.ideal, inputs, layer.weight), alone, atol=0, rtol=0)
