@@ -1,24 +1,24 @@
 # DQN on small envs with QuantumMlpPolicy: a re-uploading circuit and nothing else.
 #   python -m rl_zoo3.train --algo dqn --env CartPole-v1 -conf hyperparams/mlp_dqn.yml
 CartPole-v1: &cartpole
-  n_timesteps: 30000
+  n_timesteps: 50000
   policy: sb3_quantum.QuantumMlpPolicy
   policy_kwargs:
     n_qubits: 4
     n_layers: 5
-    head_lr: 0.1  # the output scaling has to grow to the size of the returns
-  learning_rate: lin_1e-3  # circuit and input scaling
+    head_lr: 0.3  # the output scaling has to grow to the size of the returns
+  learning_rate: lin_2e-2  # circuit and input scaling. At 1e-3, some seeds never stop drifting off the track.
   callback:
     - sb3_quantum.UseQuantumDQN:
-        exploration_steps: 5000
+        exploration_steps: 10000
   exploration_final_eps: 0.01
   gamma: 0.99
-  n_steps: 3
-  batch_size: 16
+  n_steps: 10
+  batch_size: 128
   max_grad_norm: .inf
   learning_starts: 500
-  train_freq: 1
-  target_update_interval: 30
+  train_freq: 8
+  target_update_interval: 200
   buffer_size: 50000
 
 FrozenLake-v1:
@@ -31,9 +31,8 @@ FrozenLake-v1:
     n_qubits: 4
     n_layers: 5
   learning_rate: lin_1e-2
-  callback:
-    - sb3_quantum.UseQuantumDQN:
-        exploration_steps: 10000
   gamma: 0.9
   n_steps: 1
   batch_size: 32
+  train_freq: 1
+  target_update_interval: 30

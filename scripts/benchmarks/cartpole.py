@@ -18,4 +18,4 @@ simulator, x = peers.pennylane(4, 5, [[0, 1], [2, 3]]), th.randn(3, 20)
 for layer in quantum_layers(models["PennyLane default.qubit"]):
     assert th.allclose(simulator(x, layer.weight), layer(x), atol=1e-5)
     layer.forward = lambda inputs, layer=layer: simulator(inputs, layer.weight)
-print_rates(steps_per_second(models, steps=60))
+print_rates(steps_per_second(models, steps=80))

@@ -18,7 +18,7 @@ from sb3_quantum.runs.train import train
 from tests.helpers import BREAKOUT, PONG, command, python, same_weights, sets
 
 SMALL = {"learning_starts": 100, "batch_size": 4, "buffer_size": 300, "target_update_interval": 160, "exploration_steps": 300}
-CARTPOLE = ["train", "mlp_dqn", "--env", "CartPole-v1", *sets(learning_starts=50, policy_kwargs__n_layers=1)]
+CARTPOLE = ["train", "mlp_dqn", "--env", "CartPole-v1", *sets(learning_starts=50, train_freq=2, policy_kwargs__n_layers=1)]
 
 
 def outcome(folder, env_id):
