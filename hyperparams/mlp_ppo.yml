@@ -18,11 +18,12 @@ CartPole-v1: &cartpole
 
 FrozenLake-v1:
   <<: *cartpole
-  n_timesteps: 20000
+  n_timesteps: 30000
   env_kwargs:
     is_slippery: false
   env_wrapper: sb3_quantum.without_slip  # for Zoo's evaluations, which do not get env_kwargs
   gamma: 0.9
+  ent_coef: 0.05  # or some seeds stop exploring before they find the goal
 
 Pendulum-v1:  # continuous actions
   <<: *cartpole
