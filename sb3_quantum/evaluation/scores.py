@@ -11,7 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_quantum import checks
-from sb3_quantum.evaluation.recipe import EnvRecipe
+from sb3_quantum.evaluation.recipe import PROTOCOLS, EnvRecipe
 from sb3_quantum.quantum.layer import made_ideal, quantum_layers
 
 FILE_NAME, FORMAT_VERSION = "evaluations.jsonl", 1
@@ -87,6 +87,7 @@ def evaluate(
     :param seed: episode ``i`` is seeded with ``seed + i``.
     """
     player, episodes = Player(model, epsilon, seed), checks.whole("episodes", episodes)
+    protocol = None if protocol is None else checks.choice("protocol", protocol, PROTOCOLS)
     noisy = not all(layer.is_ideal for layer in quantum_layers(model))
     scores: dict[int, float] = {}
     steps = agreed = 0
