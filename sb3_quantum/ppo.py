@@ -11,6 +11,7 @@ from torch import nn
 
 from sb3_quantum import checks
 from sb3_quantum.networks.designs import QuantumCnnDesign, QuantumMlpDesign, Trunk
+from sb3_quantum.networks.optimizer import OptimizerChoice
 from sb3_quantum.networks.policy import DesignedPolicy
 
 __all__ = ["QuantumCnnPolicy", "QuantumMlpPolicy"]
@@ -50,7 +51,7 @@ class DesignedActorCriticPolicy(DesignedPolicy, ActorCriticPolicy):
         use_sde: bool = False,
         ortho_init: bool = False,
         log_std_init: float = 0.0,
-        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
+        optimizer_class: OptimizerChoice = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:

@@ -9,6 +9,7 @@ from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_quantum import checks
 from sb3_quantum.networks.designs import Design, QuantumCnnDesign, QuantumMlpDesign
+from sb3_quantum.networks.optimizer import OptimizerChoice
 from sb3_quantum.networks.policy import DesignedPolicy, DesignedValueNetwork
 
 __all__ = ["QuantumCnnPolicy", "QuantumMlpPolicy"]
@@ -32,7 +33,7 @@ class DesignedQRDQNPolicy(DesignedPolicy, QRDQNPolicy):
         action_space: spaces.Discrete,
         lr_schedule: Schedule,
         n_quantiles: int = 200,
-        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
+        optimizer_class: OptimizerChoice = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:

@@ -55,44 +55,50 @@ PongNoFrameskip-v4: &pong
   frame_stack: 4
 
   policy: sb3_quantum.{policy}
-  policy_kwargs:
+  policy_kwargs: &network
 {options}
     encoder: compact
     latent_activation: pi_tanh  # no angle leaves one turn
     latent_scale: 0.16
     dueling: true
     head_lr: 2.0e-03
-    optimizer_kwargs:
-      eps: 1.0e-05
-  learning_rate: lin_5e-4  # falls to 0 at n_timesteps
+    optimizer_class: soap
+  learning_rate: lin_1e-3  # falls to 0 at n_timesteps
 
   callback:
     - sb3_quantum.UseQuantumDQN:
-        exploration_steps: 30000
+        exploration_steps: 20000
         priority_exponent: 0.7
+        round_returns: true  # a return ends with its point
+        return_floor: true  # no target is below what really followed
   exploration_final_eps: 0.01
-  gamma: 0.99
+  gamma: 0.98
   n_steps: 5
-  batch_size: 32
+  batch_size: 64
   max_grad_norm: .inf
-  learning_starts: 5000
-  train_freq: 4
+  learning_starts: 4000
+  train_freq: 8
   target_update_interval: 1000
   buffer_size: 100000
 
 atari:  # Breakout, and any other *NoFrameskip-v4 game
   <<: *pong
-  n_timesteps: 2000000
+  n_timesteps: 2500000
   env_wrapper:
     - sb3_quantum.AtariProtocol:  # for learning only: logged scores are raw
         clip_reward: true
-        life_penalty: 1.0
+  policy_kwargs:
+    <<: *network
+    encoder: motion
   callback:
     - sb3_quantum.UseQuantumDQN:
-        exploration_steps: 60000
+        exploration_steps: 40000
         priority_exponent: 0.7
+        round_returns: true  # a return ends with its life
+  gamma: 0.99
+  train_freq: 16
   target_update_interval: 2000
-  buffer_size: 200000
+  buffer_size: 300000
 """
 FAST = {
     "hybrid_fast": (

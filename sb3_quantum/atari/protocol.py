@@ -20,6 +20,7 @@ PADDLE_GAMES = ("pong", "breakout")
 PADDLE_ACTIONS = ("NOOP", "RIGHT", "LEFT")
 BALL_ROW = 101  # the byte of Breakout's RAM that is 0 until the ball is served
 SERVE_ATTEMPTS = 16
+ROUND_OVER = "round_over"  # the key in a step's info
 BOOKKEEPING = (Monitor, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 
 
@@ -126,7 +127,9 @@ class AtariProtocol(gym.Wrapper[np.ndarray, Any, np.ndarray, int], gym.utils.Rec
         result = self.env.step(self._actions[action])
         lives, self._lives = self._lives, self._atari.ale.lives()
         observation, reward, terminated, truncated, info = self._serve(result) if self._lives < lives else result
-        return observation, float(self.rules.learning_reward(reward, self._lives < lives)), terminated, truncated, info
+        lost_life = self._lives < lives
+        info[ROUND_OVER] = bool(ends_round(self._atari._game, reward, lost_life))
+        return observation, float(self.rules.learning_reward(reward, lost_life)), terminated, truncated, info
 
     def _serve(self, result: tuple[Any, ...]) -> tuple[Any, ...]:
         """Press FIRE until the ball is in play: once, unless sticky actions swallow it."""
@@ -136,6 +139,11 @@ class AtariProtocol(gym.Wrapper[np.ndarray, Any, np.ndarray, int], gym.utils.Rec
             observation, reward, *rest = self.env.step(self._fire)
             result = (observation, result[1] + reward, *rest)
         return result
+
+
+def ends_round(game: str, reward: Any, lost_life: Any) -> Any:
+    """Whether a step ended a round: with a point for either side in Pong, and elsewhere with a lost life."""
+    return reward != 0 if game == "pong" else lost_life
 
 
 def wrappers(env: gym.Env) -> Iterator[gym.Wrapper]:

@@ -14,7 +14,7 @@ from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
-from sb3_quantum.atari.protocol import FRAMES_PER_STEP, PADDLE_ACTIONS, PADDLE_GAMES, SCREEN_SIZE, AtariProtocol, Game
+from sb3_quantum.atari.protocol import FRAMES_PER_STEP, PADDLE_ACTIONS, PADDLE_GAMES, ROUND_OVER, SCREEN_SIZE, AtariProtocol, Game, ends_round
 
 # FIRE does nothing in Breakout while the ball is in play, so holding it serves in the first step after a lost life.
 BREAKOUT_ACTIONS = ("FIRE", "RIGHTFIRE", "LEFTFIRE")
@@ -73,7 +73,12 @@ class ThreadedAtariEnv(VecEnv):
         self._scores += rewards
         self._lengths += FRAMES_PER_STEP
         dones = terminated | truncated
-        infos: list[dict[str, Any]] = [{"lives": lives, "TimeLimit.truncated": False} for lives in info["lives"].tolist()]
+        lost_life = np.where(dones, terminated & (self._lives > 0), info["lives"] < self._lives)
+        self._lives, over = info["lives"], ends_round(self.games[0].settings["game"], rewards, lost_life)
+        infos: list[dict[str, Any]] = [
+            {"lives": lives, ROUND_OVER: ended, "TimeLimit.truncated": False}
+            for lives, ended in zip(self._lives.tolist(), over.tolist(), strict=True)
+        ]
         for index in np.flatnonzero(dones):
             episode = {
                 "r": float(self._scores[index]),
@@ -88,8 +93,6 @@ class ThreadedAtariEnv(VecEnv):
             self._scores[index], self._lengths[index] = 0, 0
             if writer := self._writers[index]:
                 writer.write_row(episode | {"step": self._steps})
-        lost_life = np.where(dones, terminated & (self._lives > 0), info["lives"] < self._lives)
-        self._lives = info["lives"]
         return _grey(frames), self.rules.learning_reward(rewards, lost_life).astype(np.float32), dones, infos
 
     def close(self) -> None:

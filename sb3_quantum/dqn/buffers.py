@@ -49,8 +49,11 @@ def use_frame_buffer(model: DQN) -> None:
 def match_returns(model: DQN) -> None:
     """Give the buffer the model's discount and ``n_steps``, which SB3 does only for a buffer of its own choice."""
     buffer = model.replay_buffer
-    if getattr(model, "priority_exponent", 0) and not isinstance(buffer, FrameReplayBuffer):
-        raise ValueError(f"priority_exponent would be ignored by a {type(buffer).__name__}: it needs stacked frames")
+    for name in ("priority_exponent", "return_floor"):
+        if getattr(model, name, 0) and not isinstance(buffer, FrameReplayBuffer):
+            raise ValueError(f"{name} would be ignored by a {type(buffer).__name__}: it needs stacked frames")
+    if getattr(model, "return_floor", False) and getattr(model.get_vec_normalize_env(), "norm_reward", False):
+        raise ValueError("return_floor sums the stored rewards, so it cannot go with VecNormalize's norm_reward")
     if isinstance(buffer, FrameReplayBuffer | NStepReplayBuffer):
         buffer.n_steps, buffer.gamma = model.n_steps, model.gamma
         if model.replay_buffer_class is type(buffer):

@@ -15,6 +15,7 @@ import torch as th
 from sb3_quantum import checks
 from sb3_quantum.dqn.replay import FrameReplayBuffer
 from sb3_quantum.dqn.update import NonFiniteError, Updater
+from sb3_quantum.networks.encoders import MotionEncoder
 
 EAGER_CALLS = 3  # cuDNN, Triton and Adam set themselves up in real calls, before the capture
 
@@ -90,6 +91,8 @@ class GraphedUpdater(Updater):
             raise RuntimeError("they need stacked frames, without VecNormalize")
         if model.priority_exponent:
             raise RuntimeError("priorities would need a host sync at every update")
+        if model.return_floor or isinstance(model.q_net.features_extractor, MotionEncoder):
+            raise RuntimeError("return_floor and the motion encoder's shifts are worked out on the host")
         if not all(group.get("fused") for group in model.policy.optimizer.param_groups):
             raise RuntimeError("they need fused Adam, as this package's policies use")
         if not all(layer.is_ideal for layer in self.circuits):

@@ -5,13 +5,12 @@ import json
 import math
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch as th
 from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
@@ -23,10 +22,12 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_quantum import checks, storage
+from sb3_quantum.atari.protocol import ROUND_OVER
 from sb3_quantum.dqn import buffers, health
 from sb3_quantum.dqn.cuda_graphs import make_updater
 from sb3_quantum.dqn.policies import ClassicalCnnPolicy, NatureCnnPolicy, QuantumCnnPolicy, QuantumMlpPolicy
 from sb3_quantum.dqn.update import LOSSES, require_finite
+from sb3_quantum.quantum.layer import seeded_shots
 
 FORMAT_VERSION = 1
 OPTIONS: dict[str, Any] = {
@@ -34,6 +35,8 @@ OPTIONS: dict[str, Any] = {
     "exploration_steps": 250_000,
     "double_q": False,
     "priority_exponent": 0.0,
+    "round_returns": False,
+    "return_floor": False,
     "cuda_graphs": False,
 }
 STOCK_OPTIONS: dict[str, Any] = {"loss": "huber", "exploration_steps": None}
@@ -58,6 +61,9 @@ class QuantumDQN(DQN):
     :param exploration_steps: the steps over which epsilon falls; ``None`` for SB3's ``exploration_fraction``.
     :param double_q: choose the next action with the online network (van Hasselt et al., 2016).
     :param priority_exponent: replay stacked frames in proportion to their error to this power; 0 is uniform.
+    :param round_returns: end each return with its round (a life, or a point in Pong), though the game goes on.
+    :param return_floor: raise each target to the return that really followed, if that is higher (He et al., 2017).
+        It keeps what went well once. That is sound in a deterministic game, and too hopeful where luck plays a part.
     :param cuda_graphs: on a GPU, use Triton kernels and CUDA graphs. Experimental: see ``docs/performance.md``.
     """
 
@@ -84,6 +90,8 @@ class QuantumDQN(DQN):
         exploration_steps: int | None = OPTIONS["exploration_steps"],
         double_q: bool = OPTIONS["double_q"],
         priority_exponent: float = OPTIONS["priority_exponent"],
+        round_returns: bool = OPTIONS["round_returns"],
+        return_floor: bool = OPTIONS["return_floor"],
         cuda_graphs: bool = OPTIONS["cuda_graphs"],
         **kwargs: Any,
     ) -> None:
@@ -91,6 +99,7 @@ class QuantumDQN(DQN):
             raise _fraction_ignored()
         self.loss, self.exploration_steps, self.double_q = loss, exploration_steps, double_q
         self.priority_exponent, self.cuda_graphs = priority_exponent, cuda_graphs
+        self.round_returns, self.return_floor = round_returns, return_floor
         super().__init__(
             policy,
             env,
@@ -135,7 +144,7 @@ class QuantumDQN(DQN):
             self.n_steps = self.replay_buffer_kwargs.get("n_steps", 1)
         storage.check_version("This model", vars(self).setdefault("format_version", FORMAT_VERSION), FORMAT_VERSION)
         self.loss = checks.choice("loss", self.loss, LOSSES)
-        for name in ("double_q", "cuda_graphs"):
+        for name in ("double_q", "round_returns", "return_floor", "cuda_graphs"):
             checks.flag(name, getattr(self, name))
         for name in ("buffer_size", "batch_size", "target_update_interval", "n_steps"):
             setattr(self, name, checks.whole(name, getattr(self, name)))
@@ -221,6 +230,21 @@ class QuantumDQN(DQN):
         self.updater.launch()
         return actions, actions
 
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: np.ndarray | dict[str, np.ndarray],
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        if self.round_returns:
+            if ROUND_OVER not in infos[0]:
+                raise ValueError(f"round_returns needs an env that gives info[{ROUND_OVER!r}], as AtariProtocol does")
+            dones = dones | np.array([info[ROUND_OVER] for info in infos], bool)
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+
     def _explore(self, rng: np.random.Generator, epsilon: float, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         return rng.integers(int(self.q_net.action_space.n), size=shape), rng.random(shape) < epsilon
 
@@ -231,22 +255,13 @@ class QuantumDQN(DQN):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        with self._own_shots():
+        exact = all(layer.is_deterministic for layer in self.updater.circuits)
+        with nullcontext() if exact else seeded_shots(int(self.predict_rng.integers(2**62))):
             greedy, state = self.policy.predict(observation, state, episode_start, deterministic=True)
         if deterministic:
             return greedy, state
         actions, exploring = self._explore(self.predict_rng, self.exploration_rate, greedy.shape)
         return np.where(exploring, actions, greedy), state
-
-    @contextmanager
-    def _own_shots(self) -> Iterator[None]:
-        """Shots are drawn from torch's generator, which training uses too."""
-        if all(layer.is_deterministic for layer in self.updater.circuits):
-            yield
-            return
-        with th.random.fork_rng(devices=[]):
-            th.default_generator.manual_seed(int(self.predict_rng.integers(2**62)))
-            yield
 
     def collect_rollouts(
         self,

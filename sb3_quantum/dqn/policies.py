@@ -8,6 +8,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
 from sb3_quantum.networks.designs import ClassicalCnnDesign, Design, NatureCnnDesign, QuantumCnnDesign, QuantumMlpDesign
+from sb3_quantum.networks.optimizer import OptimizerChoice
 from sb3_quantum.networks.policy import Body, DesignedPolicy, DesignedValueNetwork
 
 
@@ -28,7 +29,7 @@ class DesignedDQNPolicy(DesignedPolicy, DQNPolicy):
         observation_space: spaces.Space,
         action_space: spaces.Discrete,
         lr_schedule: Schedule,
-        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
+        optimizer_class: OptimizerChoice = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_quantum import checks, storage
 from sb3_quantum.dqn.frames import BLANK, FrameRing
 from sb3_quantum.dqn.priorities import UNSEEN, Priorities
+from sb3_quantum.quantum.simd import kernel
 
 FORMAT_VERSION = 1
 SPARE_FRAMES = 0.03  # each episode stores one frame more than it has steps
@@ -118,9 +119,12 @@ class FrameReplayBuffer(ReplayBuffer):
         numbers[visible] = self.ring.append(frames[visible])
         return numbers
 
+    def uniform_slots(self, batch_size: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.integers(self.size() * self.n_envs, size=batch_size)
+
     def draw(self, batch_size: int, rng: np.random.Generator, env: VecNormalize | None = None) -> Transitions:
         """Sample uniformly, with a generator of the caller's."""
-        return self.transitions(rng.integers(self.size() * self.n_envs, size=batch_size), env)
+        return self.transitions(self.uniform_slots(batch_size, rng), env)
 
     def transitions(self, slots: np.ndarray, env: VecNormalize | None = None) -> Transitions:
         """The transitions in ``slots``, each numbered ``row * n_envs + env``."""
@@ -143,6 +147,12 @@ class FrameReplayBuffer(ReplayBuffer):
             added_at * self.n_envs + envs,
         )
 
+    def full_returns(self, slots: np.ndarray) -> np.ndarray:
+        """``(B, 1)``: the discounted rewards from each slot to its episode's end; minus infinity if that was not seen."""
+        returns = np.empty((len(slots), 1), np.float32)
+        _sum_to_end(self.rewards, self.cut, self.dones, self.timeouts, *np.divmod(slots, self.n_envs), float(self.gamma), returns)
+        return returns
+
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
         return self._get_samples(np.random.randint(0, self.size(), size=batch_size), env)
 
@@ -163,6 +173,27 @@ class FrameReplayBuffer(ReplayBuffer):
         if env is not None and env.norm_obs:
             stacks = th.as_tensor(env.normalize_obs(stacks.cpu().numpy()))
         return stacks.to(self.device)
+
+
+@kernel
+def _sum_to_end(
+    rewards: np.ndarray,
+    cut: np.ndarray,
+    dones: np.ndarray,
+    timeouts: np.ndarray,
+    rows: np.ndarray,
+    envs: np.ndarray,
+    gamma: float,
+    out: np.ndarray,
+) -> None:
+    """The newest transition is always cut, so every walk ends."""
+    for sample in range(len(rows)):
+        row, env, weight = rows[sample], envs[sample], 1.0
+        total = float(rewards[row, env])
+        while not cut[row, env]:
+            row, weight = row + 1 if row + 1 < len(rewards) else 0, weight * gamma
+            total += weight * rewards[row, env]
+        out[sample, 0] = total if dones[row, env] > timeouts[row, env] else -np.inf
 
 
 def _equal(first: np.ndarray, second: np.ndarray) -> np.ndarray:

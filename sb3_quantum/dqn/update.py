@@ -58,13 +58,15 @@ class Updater:
     def update(self, batch_size: int) -> float | None:
         """Take one step and return its loss, if that is known yet."""
         model, buffer, normalizer = self.model, self.model.replay_buffer, self.model.get_vec_normalize_env()
-        importance = None
+        importance = floor = None
         if isinstance(buffer, FrameReplayBuffer):
             if model.priority_exponent:
                 slots, importance = buffer.priorities.draw(buffer.size() * buffer.n_envs, batch_size, model.replay_rng)
-                batch = buffer.transitions(slots, normalizer)
             else:
-                batch = buffer.draw(batch_size, model.replay_rng, normalizer)
+                slots = buffer.uniform_slots(batch_size, model.replay_rng)
+            batch = buffer.transitions(slots, normalizer)
+            if model.return_floor:
+                floor = th.as_tensor(buffer.full_returns(slots), device=model.device)
             observations = buffer.stacks(batch.frames, normalizer)
             actions, rewards, dones, discounts = (th.as_tensor(array, device=model.device) for array in batch[1:5])
             next_values = self._next_values_of(batch, buffer)
@@ -72,7 +74,8 @@ class Updater:
             observations, actions, next_observations, dones, rewards, discounts = buffer.sample(batch_size, env=normalizer)
             discounts = model.gamma if discounts is None else discounts
             next_values = self.next_values(next_observations)
-        loss, errors = self.loss(observations, actions, rewards + (1 - dones) * discounts * next_values, importance)
+        targets = rewards + (1 - dones) * discounts * next_values
+        loss, errors = self.loss(observations, actions, targets if floor is None else targets.maximum(floor), importance)
         value = loss.item()
         if not math.isfinite(value):
             raise NonFiniteError(f"The loss is not finite ({value}) at step {model.num_timesteps}. Lower the learning rates.")

@@ -1,6 +1,7 @@
 """An agent's env as plain data, so that nobody has to rebuild its preprocessing by guesswork."""
 
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from typing import Any, Self
 
 import gymnasium as gym
@@ -83,7 +84,12 @@ def _preprocessing(env: gym.Env) -> list[tuple[Any, ...]]:
 
 
 def _changed(env_id: str, settings: dict[str, Any]) -> dict[str, Any]:
-    return _differing(settings, vars(gym.make(env_id).unwrapped)["_ezpickle_kwargs"])
+    return _differing(settings, _usual_settings(env_id))
+
+
+@cache
+def _usual_settings(env_id: str) -> dict[str, Any]:
+    return vars(gym.make(env_id).unwrapped)["_ezpickle_kwargs"]
 
 
 def _differing(settings: dict[str, Any], usual: dict[str, Any]) -> dict[str, Any]:

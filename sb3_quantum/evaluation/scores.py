@@ -1,18 +1,16 @@
 """Score an agent, on the ideal simulator or on whatever ``set_backend`` has chosen."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_quantum import checks
 from sb3_quantum.evaluation.recipe import PROTOCOLS, EnvRecipe
-from sb3_quantum.quantum.layer import made_ideal, quantum_layers
+from sb3_quantum.quantum.layer import made_ideal, quantum_layers, seeded_shots
 
 FILE_NAME, FORMAT_VERSION = "evaluations.jsonl", 1
 ATARI_EPSILON = 0.01
@@ -65,12 +63,6 @@ class Player:
         space = self.model.action_space
         return rng.integers(space.n, size=1) if isinstance(space, spaces.Discrete) and rng.random() < self.epsilon else action
 
-    @contextmanager
-    def seeded_shots(self) -> Iterator[None]:
-        with th.random.fork_rng(devices=[]):
-            th.default_generator.manual_seed(self.seed)
-            yield
-
 
 def evaluate(
     model: BaseAlgorithm,
@@ -91,7 +83,7 @@ def evaluate(
     noisy = not all(layer.is_ideal for layer in quantum_layers(model))
     scores: dict[int, float] = {}
     steps = agreed = 0
-    with player.seeded_shots():
+    with seeded_shots(player.seed):
         for first in range(0, episodes, GAMES_AT_ONCE):
             numbers = range(first, min(first + GAMES_AT_ONCE, episodes))
             envs = {i: player.recipe.make(seed + i, protocol=protocol, render_mode=None) for i in numbers}

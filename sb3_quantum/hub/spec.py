@@ -5,13 +5,13 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
-import torch as th
 from stable_baselines3 import DQN
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import TrainFreq
 
 from sb3_quantum import checks, ppo, qrdqn
+from sb3_quantum.atari.protocol import FRAME_STACK
 from sb3_quantum.dqn import policies
 from sb3_quantum.dqn.learner import OPTIONS, STOCK_OPTIONS, QuantumDQN
 from sb3_quantum.dqn.replay import FrameReplayBuffer
@@ -19,6 +19,7 @@ from sb3_quantum.evaluation.recipe import EnvRecipe
 from sb3_quantum.evaluation.trace import acting_circuit, acting_network
 from sb3_quantum.hub import circuit_json
 from sb3_quantum.networks.designs import CircuitDesign
+from sb3_quantum.networks.optimizer import OPTIMIZERS
 from sb3_quantum.networks.policy import DesignedPolicy
 from sb3_quantum.settings.files import ALGORITHMS, NOT_SETTINGS, PROTOCOL
 
@@ -28,7 +29,6 @@ POLICIES: dict[str, Any] = {
     },
     **{f"{module.__name__}.{name}": getattr(module, name) for module in (qrdqn, ppo) for name in module.__all__},
 }
-OPTIMIZERS = {kind.__name__: kind for kind in (th.optim.Adam, th.optim.AdamW, th.optim.RMSprop, th.optim.SGD)}
 NOT_STORED = (
     *NOT_SETTINGS,
     "policy",
@@ -105,7 +105,6 @@ class AgentSpec:
         readers: dict[str, Any] = {
             "circuit": circuit_json.circuit_from_json,
             "observables": lambda data: circuit_json.observables_from_json(data) if isinstance(data[0], dict) else data,
-            "optimizer_class": OPTIMIZERS.__getitem__,
         }
         return {key: readers[key](value) if key in readers and value else value for key, value in self.policy_kwargs.items()}
 
@@ -117,7 +116,7 @@ class AgentSpec:
         if self.env.preprocessing != "none":
             stock = "stable_baselines3.common.atari_wrappers.AtariWrapper"
             config["env_wrapper"] = [{PROTOCOL: self.env.rules} if self.env.preprocessing == "thesis" else stock]
-            config["frame_stack"] = 4
+            config["frame_stack"] = FRAME_STACK
         return config
 
 
@@ -135,9 +134,9 @@ def _plain_options(model: BaseAlgorithm) -> dict[str, Any]:
                 raise ValueError("A classical_core with your own observables cannot be exported: use measure")
             options["observables"] = circuit_json.observables_to_json(layer.observables)
     if "optimizer_class" in options:
-        if options["optimizer_class"] not in OPTIMIZERS.values():
+        if model.policy.optimizer_class not in OPTIMIZERS.values():
             raise ValueError(f"An exported agent's optimizer must be one of {', '.join(OPTIMIZERS)}")
-        options["optimizer_class"] = options["optimizer_class"].__name__
+        options["optimizer_class"] = model.policy.optimizer_class.__name__
     return options
 
 

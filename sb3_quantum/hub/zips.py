@@ -15,6 +15,7 @@ from sb3_quantum.dqn.learner import OPTIONS, STOCK_OPTIONS, QuantumDQN
 from sb3_quantum.evaluation.recipe import EnvRecipe
 from sb3_quantum.hub.files import load_weights
 from sb3_quantum.hub.spec import POLICIES, AgentSpec, hyperparameter_names
+from sb3_quantum.networks.optimizer import OPTIMIZERS
 from sb3_quantum.settings.files import nested_options, read_yaml
 
 
@@ -60,12 +61,11 @@ def read_without_pickle(path: Path, configs: Path, **options: Any) -> BaseAlgori
     except (zipfile.BadZipFile, KeyError, ValueError, RuntimeError, UnpicklingError) as error:
         raise ValueError(f"{path} is corrupt, or is not an SB3 model: {error}") from error
 
-    # SB3 writes a readable copy beside each pickle. The optimizer's class, which some algorithms add, they add again.
+    # SB3 writes a readable copy beside each pickle.
     policy_kwargs = {key: value for key, value in data["policy_kwargs"].items() if not key.startswith((":", "optimizer_"))}
     if any(isinstance(value, str) and key in ("circuit", "observables") for key, value in policy_kwargs.items()):
         raise untrusted(path, "its circuit or observables are pickled")
-    if "optimizer_kwargs" in data["policy_kwargs"] and "optimizer_class" not in data["policy_kwargs"]:
-        policy_kwargs["optimizer_kwargs"] = data["policy_kwargs"]["optimizer_kwargs"]
+    policy_kwargs |= _optimizer_options(data["policy_kwargs"])
     algo = arguments["algo"]
     stored = (
         (OPTIONS | STOCK_OPTIONS if algo == "dqn" else {})
@@ -81,6 +81,15 @@ def read_without_pickle(path: Path, configs: Path, **options: Any) -> BaseAlgori
     model, prefix = spec.build(**options), {"dqn": "q_net.", "qrdqn": "quantile_net."}.get(algo, "")
     load_weights(model, {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)})
     return model
+
+
+def _optimizer_options(policy_kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The optimizer by name, with its options. A class of the user's own cannot be rebuilt, and leaves the default."""
+    options = {key: value for key, value in policy_kwargs.items() if key.startswith("optimizer_")}
+    if not (written := options.get("optimizer_class", "")).startswith("<class"):
+        return options
+    names = {str(kind): name for name, kind in OPTIMIZERS.items()}
+    return options | {"optimizer_class": names[written]} if written in names else {}
 
 
 def _first_value(value: Any) -> Any:

@@ -90,7 +90,7 @@ class Design:
 @dataclass(kw_only=True)
 class ImageDesign(Design):
     """
-    :param encoder: ``"nature"`` (the thesis's) or ``"compact"``.
+    :param encoder: ``"nature"`` (the thesis's), ``"compact"`` or ``"motion"``.
     :param filters: the filters of the three convolutions, if not the encoder's own.
     :param dueling: split the head into a value and advantages.
     """

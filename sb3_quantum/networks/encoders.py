@@ -49,6 +49,8 @@ class CompactEncoder(NatureEncoder):
     normalises each sample's features.
     """
 
+    reads_bytes = True  # besides floats in [0, 1]
+
     def __init__(self, observation_space: spaces.Space, filters: tuple[int, ...] = (16, 32, 32)) -> None:
         super().__init__(observation_space, filters)
 
@@ -61,6 +63,53 @@ class CompactEncoder(NatureEncoder):
 
     def forward(self, frames: th.Tensor) -> th.Tensor:
         return nn.functional.layer_norm(super().forward(frames), (self.features_dim,))
+
+
+class MotionEncoder(BaseFeaturesExtractor):
+    """Finds what moves, such as a ball near a paddle, wherever on the screen that is. The channels are successive frames.
+
+    After the compact encoder's first steps, it takes the differences between the frames, and the last frame itself.
+    A fourth convolution follows the usual three, and each of its filters gives one feature: its largest value.
+    In training, each batch is moved by up to ``SHIFT`` pooled pixels each way, so that no exact place is learnt by rote.
+    """
+
+    reads_bytes = True
+    SHIFT = 2
+
+    def __init__(self, observation_space: spaces.Space, filters: tuple[int, ...] = (16, 32, 32)) -> None:
+        channels, height, width = _image_shape(observation_space, SMALLEST_IMAGE + 16)
+        super().__init__(observation_space, 2 * filters[2])
+        self.foreground = Foreground(channels, height // 2, width // 2)
+        self.convs = nn.Sequential(
+            glorot(DifferenceConv(channels, filters[0], 4, stride=2)),
+            nn.LeakyReLU(0.1, inplace=True),
+            glorot(nn.Conv2d(filters[0], filters[1], 4, stride=2)),
+            nn.LeakyReLU(0.1, inplace=True),
+            glorot(nn.Conv2d(filters[1], filters[2], 3)),
+            nn.LeakyReLU(0.1, inplace=True),
+            glorot(nn.Conv2d(filters[2], self.features_dim, 3)),
+            nn.AdaptiveMaxPool2d(1),
+        )
+
+    def forward(self, frames: th.Tensor) -> th.Tensor:
+        pixels = self.foreground(frames.contiguous(memory_format=th.channels_last))
+        if self.training and th.is_grad_enabled():
+            shift = th.randint(-self.SHIFT, self.SHIFT + 1, (2,)).tolist()
+            pixels = pixels.permute(0, 2, 3, 1).roll(shift, (1, 2)).permute(0, 3, 1, 2)
+        return nn.functional.layer_norm(self.convs(pixels).flatten(1), (self.features_dim,))
+
+
+class DifferenceConv(nn.Conv2d):
+    """A convolution over twice each frame's change from the one before, and the last frame.
+
+    The differences are taken of the weights, which is the same and costs nothing.
+    """
+
+    def forward(self, frames: th.Tensor) -> th.Tensor:
+        changes, last = self.weight[:, :-1], self.weight[:, -1:]
+        none = th.zeros_like(last)
+        weight = 2 * (th.cat([none, changes], 1) - th.cat([changes, -last / 2], 1))
+        return nn.functional.conv2d(frames, weight, self.bias, self.stride)
 
 
 class Foreground(nn.Module):
@@ -79,9 +128,7 @@ class Foreground(nn.Module):
 
     def forward(self, frames: th.Tensor) -> th.Tensor:
         height, width, _ = self.running_mean.shape
-        pixels = frames.permute(0, 2, 3, 1)[:, : 2 * height, : 2 * width]
-        pixels = pixels[:, ::2] + pixels[:, 1::2]  # several times faster than avg_pool2d with so few channels
-        pixels = pixels[:, :, ::2] + pixels[:, :, 1::2]
+        pixels = _sum_2x2(frames.permute(0, 2, 3, 1)[:, : 2 * height, : 2 * width])
         if self.training and th.is_grad_enabled():
             self.running_count += 1
             self.running_mean += (pixels.detach().mean(0) - self.running_mean) / self.running_count
@@ -113,19 +160,30 @@ class VectorEncoder(BaseFeaturesExtractor):
         return flat if self.digits is None else flat @ self.digits
 
 
-ENCODERS = {"nature": NatureEncoder, "compact": CompactEncoder}
+ENCODERS = {"nature": NatureEncoder, "compact": CompactEncoder, "motion": MotionEncoder}
 
 
-def _image_shape(space: spaces.Space) -> tuple[int, ...]:
+def _sum_2x2(pixels: th.Tensor) -> th.Tensor:
+    """Pool ``(B, height, width, C)``, several times faster than ``avg_pool2d``. Bytes are summed before they are scaled."""
+    if pixels.is_floating_point():
+        pixels = pixels[:, ::2] + pixels[:, 1::2]
+        return pixels[:, :, ::2] + pixels[:, :, 1::2]
+    rows = pixels[:, ::2].to(th.int16).add_(pixels[:, 1::2])
+    if rows.shape[-1] == 4:  # a pixel's four sums are one word, and none can carry into the next
+        rows = rows.contiguous().view(th.int64)
+    return (rows[:, :, ::2] + rows[:, :, 1::2]).view(th.int16).float().div_(255)
+
+
+def _image_shape(space: spaces.Space, smallest: int = SMALLEST_IMAGE) -> tuple[int, ...]:
     if not (isinstance(space, spaces.Box) and is_image_space(space, check_channels=False)):
         raise ValueError(
             f"A CNN policy needs an observation space of uint8 images in [0, 255], not {space}. "
             "Use sb3_quantum.make_env for Atari, or QuantumMlpPolicy for vectors."
         )
-    if min(space.shape[1:]) < SMALLEST_IMAGE:
+    if min(space.shape[1:]) < smallest:
         raise ValueError(
             f"A CNN policy needs an observation space of shape (channels, height, width), at least "
-            f"{SMALLEST_IMAGE}x{SMALLEST_IMAGE} pixels, not {space.shape}"
+            f"{smallest}x{smallest} pixels, not {space.shape}"
         )
     return space.shape
 

@@ -7,8 +7,11 @@ import torch as th
 from torch import nn
 
 from sb3_quantum import checks
+from sb3_quantum.networks.soap import Soap
 
 ADAM_EPSILON = 1e-7  # Keras's, and so the thesis's
+OPTIMIZERS = {kind.__name__.lower(): kind for kind in (th.optim.Adam, th.optim.AdamW, th.optim.RMSprop, th.optim.SGD, Soap)}
+OptimizerChoice = type[th.optim.Optimizer] | str  # a class, or a name in OPTIMIZERS
 
 
 class OwnRates(th.optim.Optimizer):
@@ -46,6 +49,10 @@ def effective_rate(group: dict[str, Any]) -> Any:
         return group["lr"]
     own, shared = group["own_rate"]
     return group["lr"] * (own / shared) if shared else own
+
+
+def optimizer_type(choice: OptimizerChoice) -> type[th.optim.Optimizer]:
+    return choice if isinstance(choice, type) else OPTIMIZERS[checks.choice("optimizer_class", choice, OPTIMIZERS)]
 
 
 def _with_own_rates(base: type[th.optim.Optimizer]) -> type[th.optim.Optimizer]:

@@ -13,7 +13,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_quantum.networks.designs import Design, Trunk
-from sb3_quantum.networks.optimizer import make_optimizer
+from sb3_quantum.networks.optimizer import OptimizerChoice, make_optimizer, optimizer_type
 
 
 class DesignedPolicy(BasePolicy):
@@ -33,16 +33,16 @@ class DesignedPolicy(BasePolicy):
         self,
         network: nn.Module,
         lr_schedule: Schedule,
-        optimizer_class: type[th.optim.Optimizer],
+        optimizer_class: OptimizerChoice,
         optimizer_kwargs: dict[str, Any] | None,
         heads: Sequence[nn.Module] = (),
     ) -> None:
         """Call last, to replace SB3's optimizer. ``heads`` are needed only where they are not named ``head``."""
         trunks = [module for module in network.modules() if isinstance(module, Trunk)]
         heads = heads or [module for name, module in network.named_modules() if name.endswith(".head")]
-        self.optimizer_class, self.optimizer_kwargs = optimizer_class, optimizer_kwargs or {}
+        self.optimizer_class, self.optimizer_kwargs = optimizer_type(optimizer_class), optimizer_kwargs or {}
         own_rates = self.design.own_rates(trunks, heads)
-        self.optimizer = make_optimizer(network, lr_schedule(1), own_rates, optimizer_class, self.optimizer_kwargs)
+        self.optimizer = make_optimizer(network, lr_schedule(1), own_rates, self.optimizer_class, self.optimizer_kwargs)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {
@@ -81,6 +81,8 @@ class DesignedValueNetwork(BasePolicy):
         return Body(trunk, design.make_head(trunk.width, int(action_space.n), copies))
 
     def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> th.Tensor:
+        if isinstance(obs, th.Tensor) and obs.dtype == th.uint8 and getattr(features_extractor, "reads_bytes", False):
+            return features_extractor(obs)
         if self._takes_images and isinstance(obs, th.Tensor):  # as SB3 does, without a second copy of the batch
             return features_extractor(obs.to(th.float32, copy=True).div_(255))
         return super().extract_features(obs, features_extractor)

@@ -54,7 +54,7 @@ class QuantumLayer(TorchConnector):
         self.model = ParametrizedCircuit(circuit.copy(), list(input_params), list(weight_params))
         check_parameters(*self.model)
         self.observables = pauli_sums(observables, circuit)
-        self._ideal: StatevectorEngine | None = None
+        self._ideal: CompiledQNN | None = None
         if backend is not None or noise is not None or shots is not None:
             list(decompose(circuit))  # the same circuits are refused on every path
         super().__init__(self._network(backend, shots, noise, gradient, max_shots))
@@ -76,13 +76,16 @@ class QuantumLayer(TorchConnector):
     @property
     def ideal(self) -> StatevectorEngine:
         """The exact, noiseless engine, whatever the backend."""
+        return cast(StatevectorEngine, self._ideal_network().engine)
+
+    def _ideal_network(self) -> CompiledQNN:
         if self._ideal is None:
-            self._ideal = StatevectorEngine(self.model, self.observables)
+            self._ideal = CompiledQNN(StatevectorEngine(self.model, self.observables), self.model, self.observables)
         return self._ideal
 
     @property
     def is_ideal(self) -> bool:
-        return self.engine is self._ideal
+        return self.neural_network is self._ideal
 
     @property
     def is_deterministic(self) -> bool:
@@ -123,7 +126,7 @@ class QuantumLayer(TorchConnector):
         if gradient is not None or max_shots is not None:
             raise ValueError("gradient and max_shots would be ignored without a backend")
         if noise is None and shots is None:
-            return CompiledQNN(self.ideal, self.model, self.observables)
+            return self._ideal_network()
         from sb3_quantum.quantum.density import DensityEngine  # imports Aer, which most runs never need
 
         return CompiledQNN(DensityEngine(self.model, self.observables, noise, shots), self.model, self.observables)
@@ -176,6 +179,14 @@ def made_ideal(agent: Any) -> Iterator[None]:
     with ExitStack() as stack:
         for layer in quantum_layers(agent):
             stack.enter_context(layer.made_ideal())
+        yield
+
+
+@contextmanager
+def seeded_shots(seed: int) -> Iterator[None]:
+    """Draw shots from ``seed`` for a moment. They come from torch's generator, which is left as it was."""
+    with th.random.fork_rng(devices=[]):
+        th.default_generator.manual_seed(seed)
         yield
 
 
