@@ -14,7 +14,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from sb3_quantum import QuantumDQN, load_agent
 from sb3_quantum.evaluation.trace import q_values
 from sb3_quantum.runs.train import train
-from tests.helpers import BREAKOUT, DATA, ROOT, command, python
+from tests.helpers import BREAKOUT, DATA, ROOT, command, python, same_weights
 
 # A module may import only from its own layer and those after it.
 LAYERS = ["__main__", "cli", "report", "runs", "hub", "evaluation", "settings", "ppo", "qrdqn", "dqn", "networks", "atari"]
@@ -53,7 +53,7 @@ print(sq.__file__, files.setting_path("hybrid_3c"), sq.hub.load.locate("hybrid-p
 
 
 @pytest.mark.parametrize(
-    "name", ["train", "sweep", "status", "report", "settings", "evaluate", "play", "export", "push", "qasm"]
+    "name", ["train", "resume", "sweep", "status", "report", "settings", "evaluate", "play", "export", "push", "qasm"]
 )
 def test_help(name, capsys):
     assert command(name, "--help") == 0 and f"sb3-quantum {name}" in capsys.readouterr().out
@@ -69,3 +69,14 @@ def test_what_format_1_stored_still_opens(tmp_path):
         np.testing.assert_allclose(q_values(model, frames), expected, atol=1e-5)
     resumed = train(DATA / "format_1" / "setting.yml", BREAKOUT, run, steps=record["steps"] + 20).read()
     assert resumed["starts"][-1]["from_step"] == record["steps"] and resumed["state"] == "finished"
+
+
+def test_a_run_outlives_a_change_of_its_shipped_setting(tmp_path, capsys):
+    """The sample run has the first ``hybrid_fast`` recipe."""
+    run, twin = (shutil.copytree(DATA / "format_1" / "run", tmp_path / name) for name in ("run", "twin"))
+    assert command("train", "hybrid_fast", "--env", BREAKOUT, "--out", run) == 2
+    assert "sb3-quantum resume" in capsys.readouterr().err
+    assert command("resume", run) == 0 and "Already finished" in capsys.readouterr().out
+    assert command("resume", run, "--steps", 60) == 0 and command("resume", tmp_path) == 2
+    train(DATA / "format_1" / "setting.yml", BREAKOUT, twin, steps=60)
+    assert same_weights(*(DQN.load(folder / f"{BREAKOUT}.zip") for folder in (run, twin)))

@@ -14,7 +14,16 @@ from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
-from sb3_quantum.atari.protocol import FRAMES_PER_STEP, PADDLE_ACTIONS, PADDLE_GAMES, ROUND_OVER, SCREEN_SIZE, AtariProtocol, Game, ends_round
+from sb3_quantum.atari.protocol import (
+    FRAMES_PER_STEP,
+    PADDLE_ACTIONS,
+    PADDLE_GAMES,
+    ROUND_OVER,
+    SCREEN_SIZE,
+    AtariProtocol,
+    Game,
+    ends_round,
+)
 
 # FIRE does nothing in Breakout while the ball is in play, so holding it serves in the first step after a lost life.
 BREAKOUT_ACTIONS = ("FIRE", "RIGHTFIRE", "LEFTFIRE")

@@ -1,6 +1,8 @@
 """The commands that make runs and read them."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +13,7 @@ from sb3_quantum import checks
 from sb3_quantum.cli.display import print_table, progress_bar
 from sb3_quantum.runs import launch
 from sb3_quantum.runs import train as training
-from sb3_quantum.runs.folder import LOG
+from sb3_quantum.runs.folder import LOG, RunFolder
 from sb3_quantum.runs.results import find_runs
 from sb3_quantum.runs.sweep import plan_jobs, write_manifest
 from sb3_quantum.settings.files import parse_assignments, setting_path, shipped_settings
@@ -23,6 +25,9 @@ Sets = Annotated[
 ]
 CheckpointEvery = Annotated[str, Option(metavar="N", help="Steps between checkpoints.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Threads = Annotated[int | None, Option(min=1, help="Torch's threads. Default: as when the run began.")]
+EvalEvery = Annotated[int | None, Option(min=1, help="Play 5 test episodes every so many steps.")]
+Tensorboard = Annotated[bool, Option("--tensorboard", help="Also log to the run's folder, under tensorboard.")]
 Folders = Annotated[list[Path], Argument(metavar="DIR...", help="Folders with runs at any depth: ours, or RL Zoo's.")]
 
 
@@ -35,25 +40,36 @@ def train(
     sets: Sets = None,
     checkpoint_every: CheckpointEvery = str(training.CHECKPOINT_EVERY),
     device: Device = "auto",
-    threads: Annotated[int | None, Option(min=1, help="Torch's threads. Default: as when the run began.")] = None,
-    eval_every: Annotated[int | None, Option(min=1, help="Play 5 test episodes every so many steps.")] = None,
-    tensorboard: Annotated[bool, Option("--tensorboard", help="Also log to OUT/tensorboard.")] = False,
+    threads: Threads = None,
+    eval_every: EvalEvery = None,
+    tensorboard: Tensorboard = False,
 ) -> None:
     """Train one run. The same command again resumes it; a larger --steps extends it."""
+    start = partial(training.train, setting, env, out, seed=seed, overrides=parse_assignments(sets or []))
+    _follow(start, steps, checkpoint_every, device=device, threads=threads, eval_every=eval_every, tensorboard=tensorboard)
+
+
+def resume(
+    run: Annotated[Path, Argument(help="The run's folder.")],
+    steps: Annotated[str | None, Option(metavar="N", help="Agent steps in all. Default: as the run was planned.")] = None,
+    checkpoint_every: CheckpointEvery = str(training.CHECKPOINT_EVERY),
+    device: Device = "auto",
+    threads: Threads = None,
+    eval_every: EvalEvery = None,
+    tensorboard: Tensorboard = False,
+) -> None:
+    """Go on with a run as it began, even if its setting has since changed."""
+    start = partial(training.resume, run)
+    _follow(start, steps, checkpoint_every, device=device, threads=threads, eval_every=eval_every, tensorboard=tensorboard)
+
+
+def _follow(start: Callable[..., RunFolder], steps: str | None, checkpoint_every: str, **options: Any) -> None:
     with progress_bar("steps") as show:
-        folder = training.train(
-            setting,
-            env,
-            out,
-            seed=seed,
+        folder = start(
             steps=None if steps is None else checks.whole("--steps", steps),
-            overrides=parse_assignments(sets or []),
             checkpoint_every=checks.whole("--checkpoint-every", checkpoint_every),
-            device=device,
-            threads=threads,
-            eval_every=eval_every,
-            tensorboard=tensorboard,
             progress=lambda step, total, score: show(step, total, "" if score is None else f"recent score {score:.1f}"),
+            **options,
         )
     status([folder.path])
 
@@ -169,4 +185,4 @@ def settings(name: Annotated[str | None, Argument(help="Print this setting's pat
     print_table(["setting", "what it is"], rows)
 
 
-COMMANDS = (train, sweep, status, report, settings)
+COMMANDS = (train, resume, sweep, status, report, settings)

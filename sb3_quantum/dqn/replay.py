@@ -150,7 +150,9 @@ class FrameReplayBuffer(ReplayBuffer):
     def full_returns(self, slots: np.ndarray) -> np.ndarray:
         """``(B, 1)``: the discounted rewards from each slot to its episode's end; minus infinity if that was not seen."""
         returns = np.empty((len(slots), 1), np.float32)
-        _sum_to_end(self.rewards, self.cut, self.dones, self.timeouts, *np.divmod(slots, self.n_envs), float(self.gamma), returns)
+        _sum_to_end(
+            self.rewards, self.cut, self.dones, self.timeouts, *np.divmod(slots, self.n_envs), float(self.gamma), returns
+        )
         return returns
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:

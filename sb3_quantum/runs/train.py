@@ -53,7 +53,10 @@ def needs_training(folder: RunFolder, record: Mapping[str, Any]) -> bool:
         return True
     old, new = ({"env": r["env"], "seed": r["seed"], **r["hyperparams"]} for r in (earlier, record))
     if changes := list(_differences(old, new)):
-        raise ValueError(f"{folder.path} holds a run with another configuration: {'; '.join(changes)}. Choose another folder.")
+        raise ValueError(
+            f"{folder.path} holds a run with another configuration: {'; '.join(changes)}. "
+            "Choose another folder, or go on with that run as it began: `sb3-quantum resume FOLDER`."
+        )
     if record["steps"] < min(earlier["steps"], earlier["step"]):
         raise ValueError(f"{folder.path} is already at step {earlier['step']}, past the {record['steps']} steps asked for")
     done = earlier["state"] == "finished" and record["steps"] <= earlier["step"]
@@ -78,6 +81,31 @@ def train(
     seed: int = 0,
     steps: int | None = None,
     overrides: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> RunFolder:
+    """Train ``setting`` on ``env_id`` in the folder ``out``, going on from its checkpoint if it has one.
+
+    :param overrides: dotted keys and their values, such as ``{"policy_kwargs.n_qubits": 8}``.
+    :param options: those of :func:`carry_out`.
+    """
+    return carry_out(plan(setting, env_id, seed, steps, overrides or {}), RunFolder(out), **options)
+
+
+def resume(out: str | Path, *, steps: int | None = None, **options: Any) -> RunFolder:
+    """Go on with the run in ``out`` by its own record, whatever has become of its setting's file."""
+    folder = RunFolder(out)
+    if not (earlier := folder.read()):
+        raise ValueError(f"{folder.path} holds no run of `sb3-quantum train`")
+    record = {key: earlier[key] for key in ("setting", "overrides", "env", "seed", "algo", "hyperparams")}
+    return carry_out(
+        record | {"steps": checks.whole("steps", earlier["steps"] if steps is None else steps)}, folder, **options
+    )
+
+
+def carry_out(
+    record: dict[str, Any],
+    folder: RunFolder,
+    *,
     checkpoint_every: int = CHECKPOINT_EVERY,
     device: str = "auto",
     threads: int | None = None,
@@ -85,13 +113,12 @@ def train(
     tensorboard: bool = False,
     progress: Progress | None = None,
 ) -> RunFolder:
-    """Train ``setting`` on ``env_id`` in the folder ``out``, going on from its checkpoint if it has one.
+    """Bring ``folder`` to the end of the run that ``record`` describes.
 
-    :param overrides: dotted keys and their values, such as ``{"policy_kwargs.n_qubits": 8}``.
     :param threads: torch's threads. The default is the number that the run began with, as the arithmetic depends on it.
     :raises Interrupted: after a checkpoint, on SIGTERM or Ctrl-C.
     """
-    record, folder = plan(setting, env_id, seed, steps, overrides or {}), RunFolder(out)
+    env_id, seed = record["env"], record["seed"]
     checkpoint_every = checks.whole("checkpoint_every", checkpoint_every)
     _require_device(device)
     with folder.locked():

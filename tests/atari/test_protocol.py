@@ -6,7 +6,7 @@ from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.monitor import Monitor, load_results
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_quantum import AtariProtocol, make_env, threaded_emulators
+from sb3_quantum import AtariProtocol, QuantumDQN, make_env, threaded_emulators
 from sb3_quantum.atari.threaded import ThreadedAtariEnv
 from sb3_quantum.runs.results import find_runs
 from tests.helpers import BREAKOUT, PONG
@@ -53,6 +53,17 @@ def test_breakout_is_sb3s_wrapper_with_three_actions_and_a_hidden_fire():
 def test_an_agent_that_never_fires_finishes_and_pays_for_each_life(n_envs, sticky_actions):
     rewards, (info,) = play(make_env(BREAKOUT, n_envs, 0, sticky_actions=sticky_actions, life_penalty=100), lambda: 0)
     assert rewards.sum() == info["episode"]["r"] - 500 and not info["TimeLimit.truncated"]
+
+
+@pytest.mark.parametrize("n_envs", [1, 2])
+@pytest.mark.parametrize("env_id", [PONG, BREAKOUT])
+def test_round_returns_end_with_each_point_or_life_and_the_game_goes_on(env_id, n_envs):
+    """A lost life costs 100 here, so the rewards alone say where the rounds ended."""
+    env = make_env(env_id, n_envs, 0, life_penalty=100)
+    model = QuantumDQN("QuantumCnnPolicy", env, round_returns=True, buffer_size=1000, seed=0).learn(400 * n_envs)
+    rewards, dones = model.replay_buffer.rewards[:400], model.replay_buffer.dones[:400]
+    np.testing.assert_array_equal(dones, rewards != 0 if env_id == PONG else rewards < -50)
+    assert dones.sum() >= max(5 * len(model.ep_info_buffer), 5)
 
 
 @pytest.mark.parametrize("n_envs", [1, 2])

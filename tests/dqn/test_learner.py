@@ -9,6 +9,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_quantum import FrameReplayBuffer, QuantumCnnPolicy, QuantumDQN, set_backend
 from sb3_quantum.dqn import cuda_graphs, health
@@ -33,7 +34,8 @@ def test_defaults_are_the_thesiss():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"n_steps": 3, "double_q": True}, {"loss": "huber", "max_grad_norm": 0.1}, {"tau": 0.5}]
+    "options",
+    [{}, {"n_steps": 3, "double_q": True}, {"loss": "huber", "max_grad_norm": 0.1}, {"tau": 0.5}, {"return_floor": True}],
 )
 def test_fast_updates_equal_plain_ones_on_the_same_batches(options):
     """The reference has no cache, no fused Adam and no shared code. It runs through target copies and wrap-arounds."""
@@ -49,6 +51,9 @@ def test_fast_updates_equal_plain_ones_on_the_same_batches(options):
             next_q = model.q_net_target(next_obs)
             best = (plain(next_obs) if model.double_q else next_q).argmax(1, keepdim=True)
         targets = th.tensor(batch.rewards) + th.tensor((1 - batch.dones) * batch.discounts) * next_q.gather(1, best)
+        if model.return_floor:
+            returns = buffer.full_returns(buffer.uniform_slots(batch_size, copy.deepcopy(model.replay_rng)))
+            targets = th.where(th.tensor(returns) > targets, th.tensor(returns), targets)
         errors = plain(obs).gather(1, th.tensor(batch.actions)) - targets
         loss = (errors**2 if model.loss == "mse" else th.where(errors.abs() < 1, errors**2 / 2, errors.abs() - 0.5)).mean()
         adam.zero_grad()
@@ -150,11 +155,20 @@ def test_divergence_stops_the_run_and_spares_the_saved_model(tmp_path):
         {"optimize_memory_usage": True},
         {"n_steps": 3, "replay_buffer_class": type("Own", (ReplayBuffer,), {})},
         {"priority_exponent": 0.5, "replay_buffer_class": ReplayBuffer},
+        {"return_floor": True, "replay_buffer_class": ReplayBuffer},
+        {"round_returns": "yes"},
     ],
 )
 def test_options_that_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         small(**options)
+
+
+def test_returns_that_cannot_be_worked_out_are_refused():
+    with pytest.raises(ValueError, match="round_returns needs an env"):
+        small(round_returns=True).learn(4)
+    with pytest.raises(ValueError, match="norm_reward"):
+        QuantumDQN(QuantumCnnPolicy, VecNormalize(static_env(), norm_obs=False), buffer_size=50, return_floor=True)
 
 
 @pytest.mark.parametrize("fault", ["dead", "runaway", None])

@@ -42,6 +42,28 @@ def test_same_transitions_as_sb3_across_ends_timeouts_and_wraps(seed):
             assert_same_samples(ours, stock)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_full_returns_are_those_of_the_episodes_that_ended(seed):
+    n_envs, length, history = 1 + seed % 3, 25, []
+    env = static_env(n_envs, side=5)
+    env.seed(seed)
+    buffer, obs = (
+        FrameReplayBuffer(length * n_envs, env.observation_space, env.action_space, "cpu", n_envs, gamma=0.9),
+        env.reset(),
+    )
+    for _ in range(60 + seed):
+        new_obs, rewards, dones, infos = env.step(np.zeros(n_envs, int))
+        buffer.add(obs, new_obs, np.zeros(n_envs), rewards, dones, infos)
+        history.append((rewards, dones, [info["TimeLimit.truncated"] for info in infos]))
+        obs = new_obs
+    expected, later = np.zeros((length, n_envs)), np.full(n_envs, -np.inf)
+    for step in reversed(range(len(history) - length, len(history))):
+        rewards, dones, timeouts = history[step]
+        expected[step % length] = later = rewards + 0.9 * np.where(timeouts, -np.inf, np.where(dones, 0, later))
+    assert np.isfinite(expected).any()
+    np.testing.assert_allclose(buffer.full_returns(np.arange(length * n_envs)).ravel(), expected.ravel(), atol=1e-5)
+
+
 def test_images_that_are_no_stacks_are_stored_faithfully():
     space, rng = spaces.Box(0, 255, (3, 4, 4), np.uint8), np.random.default_rng(0)
     ours, stock = (kind(10, space, spaces.Discrete(2), "cpu") for kind in (FrameReplayBuffer, ReplayBuffer))

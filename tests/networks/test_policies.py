@@ -39,6 +39,8 @@ CASES = [
         dict(zip(("circuit", "input_params", "weight_params", "observables"), random_model(0), strict=True)),
     ),
     (sq.QuantumDQN, sq.QuantumCnnPolicy, "frames", FAST),
+    (sq.QuantumDQN, sq.QuantumCnnPolicy, "large frames", FAST | {"encoder": "motion", "optimizer_class": "SOAP"}),
+    (PPO, sq.ppo.QuantumCnnPolicy, "large frames", {"encoder": "motion", "optimizer_class": "soap"}),
     (DQN, sq.ClassicalCnnPolicy, "frames", {"n_latents": 5}),
     (DQN, sq.NatureCnnPolicy, "frames", {}),
     (DQN, sq.QuantumMlpPolicy, "CartPole-v1", {"input_lr": 0.01}),
@@ -57,7 +59,8 @@ every_policy = pytest.mark.parametrize("case", CASES, ids=lambda c: f"{c[0].__na
 
 
 def build(algorithm, policy, env, options, **arguments):
-    env = static_env() if env == "frames" else make_vec_env(env) if isinstance(env, str) else env
+    if isinstance(env, str):
+        env = static_env(side=52 if "large" in env else 36) if "frames" in env else make_vec_env(env)
     return algorithm(policy, env, policy_kwargs=dict(options), **({"seed": 0} | ARGUMENTS[algorithm] | arguments))
 
 
