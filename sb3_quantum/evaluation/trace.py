@@ -12,6 +12,7 @@ from qiskit import QuantumCircuit, qasm3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
+from sb3_quantum.atari.protocol import ROUND_OVER
 from sb3_quantum.evaluation.scores import LONGEST_EPISODE, Player
 from sb3_quantum.networks.designs import Trunk
 from sb3_quantum.quantum.layer import QuantumLayer
@@ -27,6 +28,7 @@ class Moment:
     z: np.ndarray | None  # each qubit's ideal <Z>
     action: np.ndarray
     reward: float
+    round_over: bool
 
     def image(self) -> Image.Image:
         return Image.open(io.BytesIO(self.screen or b""))
@@ -100,6 +102,7 @@ def moments(
                 None if qubits is None or latents is None else qubits(latents.cpu())[0].numpy(),
                 action[0],
                 float(reward[0]) / scale,
+                info.get(ROUND_OVER, False),
             )
             if "episode" in info:
                 return

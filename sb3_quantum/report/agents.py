@@ -73,11 +73,13 @@ def q_surface(model: DQN, *, wide: bool = False, seed: int = 0, episode: Sequenc
 
 
 def q_versus_return(model: DQN, *, seed: int = 0, episode: Sequence[Moment] | None = None) -> Forecast:
-    """One episode's predictions beside what came, in the learner's rewards without their scale."""
+    """One episode's predictions beside what came, in the learner's rewards and returns, without their scale."""
     episode = episode or list(moments(model, seed=seed))
     q = np.array([moment.q[moment.action] for moment in episode if moment.q is not None])
     rewards = np.array([moment.reward for moment in episode])
-    returns = lfilter([1], [1, -model.gamma], rewards[::-1])[::-1]
+    by_round = getattr(model, "round_returns", False)
+    starts = [step + 1 for step, moment in enumerate(episode[:-1]) if by_round and moment.round_over]
+    returns = np.concatenate([lfilter([1], [1, -model.gamma], part[::-1])[::-1] for part in np.split(rewards, starts)])
     peaks, properties = find_peaks(q, prominence=0, distance=max(len(q) // (2 * PEAKS), 1))
     highest = sorted(peaks[np.argsort(-properties["prominences"])[:PEAKS]].tolist())
     screens = {step: screen for step in highest if (screen := episode[step].screen)}

@@ -1,5 +1,6 @@
 import html
 import json
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ import pytest
 import torch as th
 from scipy import stats
 
-from sb3_quantum import load_agent, report
+from sb3_quantum import QuantumDQN, load_agent, make_env, report
 from sb3_quantum.evaluation.trace import moments
 from sb3_quantum.report import tables
 from sb3_quantum.runs.folder import RunFolder
@@ -92,6 +93,14 @@ def test_the_analyses_of_an_agent(runs):
     point = features.mean(axis=0)
     point[list(wide.features)] = wide.x[3], wide.y[30]
     np.testing.assert_allclose(10 * wide.q[3, 30], model.q_net.q_net(th.tensor(point[None]))[0].detach(), atol=1e-5)
+
+
+def test_returns_end_with_the_round_if_the_agents_do():
+    model = QuantumDQN("QuantumCnnPolicy", make_env(PONG), buffer_size=10, round_returns=True, seed=0)
+    table = report.q_versus_return(model, episode=list(islice(moments(model, screens=False), 150))).table
+    points = np.flatnonzero(table["reward"])
+    assert len(points) > 1 and table["return"][points].tolist() == table["reward"][points].tolist()
+    assert table["return"][0] == pytest.approx(0.99 ** points[0] * table["reward"][points[0]])
 
 
 def test_the_page_is_whole_and_self_contained(runs, tmp_path):
