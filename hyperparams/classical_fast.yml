@@ -26,7 +26,7 @@ PongNoFrameskip-v4: &pong
         exploration_steps: 20000
         priority_exponent: 0.7
         round_returns: true  # a return ends with its point
-        return_floor: true  # no target is below what really followed
+        return_floor: true  # no target is below what really followed; turn it off with sticky actions or shots
   exploration_final_eps: 0.01
   gamma: 0.98
   n_steps: 5

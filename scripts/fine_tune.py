@@ -19,7 +19,8 @@ arguments = parser.parse_args()
 
 model = load_agent(arguments.agent, seed=arguments.seed)
 first, rate = model.num_timesteps, model.learning_rate
-model.lr_schedule = lambda _: rate / 3 * max(1 - (model.num_timesteps - first) / arguments.steps, 0)
+model.lr_schedule = lambda _: rate / 10 * max(1 - (model.num_timesteps - first) / arguments.steps, 0)
+model.return_floor = False  # it would take lucky shots for skill
 set_backend(model, noise=arguments.noise, shots=arguments.shots)
 model.learn(arguments.steps, reset_num_timesteps=False)
 print("training scores:", [episode["r"] for episode in model.ep_info_buffer])

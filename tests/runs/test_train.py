@@ -18,6 +18,7 @@ from sb3_quantum.runs.train import train
 from tests.helpers import BREAKOUT, PONG, command, python, same_weights, sets
 
 SMALL = {"learning_starts": 100, "batch_size": 4, "buffer_size": 300, "target_update_interval": 160, "exploration_steps": 300}
+SMALL["train_freq"] = 4  # a run stops between rollouts, so this has to divide the steps at which the tests stop one
 CARTPOLE = ["train", "mlp_dqn", "--env", "CartPole-v1", *sets(learning_starts=50, train_freq=2, policy_kwargs__n_layers=1)]
 
 
