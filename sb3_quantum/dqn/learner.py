@@ -255,8 +255,7 @@ class QuantumDQN(DQN):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        exact = all(layer.is_deterministic for layer in self.updater.circuits)
-        with nullcontext() if exact else seeded_shots(int(self.predict_rng.integers(2**62))):
+        with nullcontext() if self.updater.is_deterministic else seeded_shots(int(self.predict_rng.integers(2**62))):
             greedy, state = self.policy.predict(observation, state, episode_start, deterministic=True)
         if deterministic:
             return greedy, state

@@ -122,9 +122,9 @@ class FrameReplayBuffer(ReplayBuffer):
     def uniform_slots(self, batch_size: int, rng: np.random.Generator) -> np.ndarray:
         return rng.integers(self.size() * self.n_envs, size=batch_size)
 
-    def draw(self, batch_size: int, rng: np.random.Generator, env: VecNormalize | None = None) -> Transitions:
+    def draw(self, batch_size: int, rng: np.random.Generator) -> Transitions:
         """Sample uniformly, with a generator of the caller's."""
-        return self.transitions(self.uniform_slots(batch_size, rng), env)
+        return self.transitions(self.uniform_slots(batch_size, rng))
 
     def transitions(self, slots: np.ndarray, env: VecNormalize | None = None) -> Transitions:
         """The transitions in ``slots``, each numbered ``row * n_envs + env``."""

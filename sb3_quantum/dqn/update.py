@@ -55,6 +55,10 @@ class Updater:
         self._target_parameters = list(model.q_net_target.parameters())
         self.circuits = quantum_layers(model)
 
+    @property
+    def is_deterministic(self) -> bool:
+        return all(layer.is_deterministic for layer in self.circuits)
+
     def update(self, batch_size: int) -> float | None:
         """Take one step and return its loss, if that is known yet."""
         model, buffer, normalizer = self.model, self.model.replay_buffer, self.model.get_vec_normalize_env()
@@ -117,9 +121,8 @@ class Updater:
     def current_cache(self) -> TargetCache | None:
         """The cache, if one applies; a new one if the buffer, the circuit's engine or the target's weights were replaced."""
         model, buffer = self.model, self.model.replay_buffer
-        exact = all(layer.is_deterministic for layer in self.circuits)
         if (
-            not (isinstance(buffer, FrameReplayBuffer) and exact and model.device.type == "cpu")
+            not (isinstance(buffer, FrameReplayBuffer) and self.is_deterministic and model.device.type == "cpu")
             or model.get_vec_normalize_env()
         ):
             return None
