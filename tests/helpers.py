@@ -54,7 +54,7 @@ def static_env(n_envs=1, **options):
     return VecTransposeImage(VecFrameStack(DummyVecEnv([lambda: Monitor(Static(**options))] * n_envs), 4))
 
 
-def random_model(seed, n_qubits=3, n_gates=12):
+def random_circuit(seed, n_qubits=3, n_gates=12):
     """Standard gates on shared parameters and expressions, with random Pauli sums: arguments for QuantumLayer."""
     rng, x, w = np.random.default_rng(seed), list(ParameterVector("z", 2)), list(ParameterVector("a", 3))
     angles = [*x, *w, x[0] * w[1], 0.3 - 2 * w[2], (x[1] - w[0]).sin() * x[0], 1 / (2 + w[0] * w[0]), 0.7]
@@ -71,7 +71,7 @@ def random_model(seed, n_qubits=3, n_gates=12):
 
 
 def by_statevector(layer, inputs):
-    circuit, input_params, weight_params = layer.model
+    circuit, input_params, weight_params = layer.parametrized_circuit
     rows = [dict(zip(input_params + weight_params, row + layer.weight.tolist(), strict=True)) for row in inputs.tolist()]
     states = [Statevector(circuit.assign_parameters(row)) for row in rows]
     return np.array([[state.expectation_value(op).real for op in layer.observables] for state in states])

@@ -56,7 +56,7 @@ def test_from_sweep_to_a_noisy_score(lab, tmp_path, monkeypatch, capsys):
     assert "lab" not in sys.modules
     model = sq.load_agent("agent", gym_packages=["lab"])
     layer, inputs = acting_circuit(model), th.randn(2, 6)
-    assert layer.model.circuit.count_ops() == {"ry": 6, "rx": 6, "cx": 3, "crz": 3}
+    assert layer.parametrized_circuit.circuit.count_ops() == {"ry": 6, "rx": 6, "cx": 3, "crz": 3}
     np.testing.assert_allclose(layer(inputs).detach(), by_statevector(layer, inputs), atol=1e-5)
     assert sq.evaluate(model, 20).mean > 8.5  # guessing gets 5
 

@@ -41,8 +41,8 @@ def circuit_cost(layer: QuantumLayer, backend: BackendV2 | str | None = None) ->
     name = ALL_TO_ALL if device is None else device.name
     target = {"basis_gates": ["rx", "ry", "rz", "cz"]} if device is None else {"backend": device}
 
-    list(decompose(layer.model.circuit))  # refuses amplitude encoding
-    circuit, _ = transpile_once(layer.model.circuit, [], **target)
+    list(decompose(layer.parametrized_circuit.circuit))  # refuses amplitude encoding
+    circuit, _ = transpile_once(layer.parametrized_circuit.circuit, [], **target)
 
     gates = [gate for gate in circuit.data if not gate.is_directive()]
     return CircuitCost(

@@ -120,7 +120,7 @@ def diagnose(
     samples = None if samples is None else checked_samples(samples)
     steps = None if steps is None else checks.integer("steps", steps, maximum=LONGEST_EPISODE)
     on_backends = [circuit_cost(layer, backend) for backend in ([backends] if isinstance(backends, str) else backends)]
-    n_inputs = len(layer.model.input_params)
+    n_inputs = len(layer.parametrized_circuit.input_params)
     n_outputs = math.prod(layer.output_shape)
     budget = _Budget(layer)
 

@@ -59,7 +59,7 @@ def fidelities(layer: QuantumLayer, inputs: th.Tensor, weights: th.Tensor) -> np
     lowered = layer.ideal.lowered
     if lowered.initial_state is not None:
         raise ValueError("Expressibility needs the circuit's inverse, and amplitude encoding has none")
-    circuit, input_params, weight_params = layer.model
+    circuit, input_params, weight_params = layer.parametrized_circuit
     gates = list(decompose(circuit))
     angles_of = Angles([gate.angle for gate in gates if isinstance(gate, Rotation)], input_params, weight_params)
 

@@ -84,7 +84,7 @@ def harmonics(layer: QuantumLayer) -> tuple[float, int]:
 
 def _input_factors(layer: QuantumLayer) -> dict[str, list[float]]:
     """For each input's name, its absolute factor in each rotation that it enters, with the present weights."""
-    circuit, _, weight_params = layer.model
+    circuit, _, weight_params = layer.parametrized_circuit
     bound = circuit.assign_parameters(dict(zip(weight_params, layer.weight.tolist(), strict=True)))
     factors: dict[str, list[float]] = {}
     for gate in elementary_gates(bound):

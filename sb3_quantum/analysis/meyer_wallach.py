@@ -53,8 +53,8 @@ def haar_entanglement(n_qubits: int) -> float:
 
 def _measure(layer: QuantumLayer, inputs: th.Tensor, weights: th.Tensor) -> np.ndarray:
     n_qubits = logical_qubits(layer)
-    paulis = pauli_sums(single_qubit_paulis(n_qubits, "XYZ"), layer.model.circuit)
-    bloch_vectors = StatevectorEngine(layer.model, Expectations(paulis))(inputs, weights)  # (N, 3 * n_qubits)
+    paulis = pauli_sums(single_qubit_paulis(n_qubits, "XYZ"), layer.parametrized_circuit.circuit)
+    bloch_vectors = StatevectorEngine(layer.parametrized_circuit, Expectations(paulis))(inputs, weights)  # (N, 3 * n_qubits)
     require_finite(bloch_vectors)
     # A qubit whose Bloch vector has the length r has the purity (1 + r^2) / 2.
     return (1 - bloch_vectors.double().square().sum(dim=1) / n_qubits).clamp(min=0).numpy()

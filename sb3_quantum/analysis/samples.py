@@ -29,7 +29,7 @@ def require_layer(layer: QuantumLayer) -> None:
 
 def logical_qubits(layer: QuantumLayer) -> int:
     """The circuit's width; for a transpiled circuit, that of the original."""
-    circuit = layer.model.circuit
+    circuit = layer.parametrized_circuit.circuit
     return len(circuit.layout.final_index_layout()) if circuit.layout else circuit.num_qubits
 
 
@@ -51,7 +51,7 @@ def checked_inputs(layer: QuantumLayer, inputs: Inputs) -> th.Tensor:
     :raises ValueError: unless they are finite real numbers of that shape.
     """
     require_layer(layer)
-    width = len(layer.model.input_params)
+    width = len(layer.parametrized_circuit.input_params)
     try:
         rows = th.atleast_2d(th.as_tensor(inputs).detach().cpu())
     except (TypeError, ValueError, RuntimeError) as error:
@@ -72,8 +72,8 @@ def draw(
     :param weight_init: another distribution for the weights, by its name in ``WEIGHT_INITS``.
     """
     require_layer(layer)
-    n_inputs = len(layer.model.input_params)
-    n_weights = len(layer.model.weight_params)
+    n_inputs = len(layer.parametrized_circuit.input_params)
+    n_weights = len(layer.parametrized_circuit.weight_params)
     checks.require_memory(f"A draw of {count:,} sets of parameters", 8 * count * (n_inputs + n_weights), "Take fewer samples.")
     drawn_inputs = th.empty(count, n_inputs, dtype=th.float32, device="cpu")
     weights = drawn_inputs.new_empty(count, n_weights)

@@ -95,7 +95,7 @@ def _design_as_data(options: Options, model: BaseAlgorithm) -> dict[str, Any]:
     if layer is None:
         return options
     # The stored circuit has no layout for the default observables to follow.
-    follows_layout = layer.model.circuit.layout is not None and options.get("measure") is None
+    follows_layout = layer.parametrized_circuit.circuit.layout is not None and options.get("measure") is None
     if options.get("observables") is not None or follows_layout:
         options["observables"] = observables_to_json(layer.observables)
     return options

@@ -122,7 +122,9 @@ def compare_on_backend(
 
     queue = JobQueue(backend, shots, max_seconds=max_seconds)
     with th.random.fork_rng(devices=[]):
-        layer = QuantumLayer(*circuit.model, circuit.observables, queue, initial_weights=circuit.weight.detach().cpu())
+        layer = QuantumLayer(
+            *circuit.parametrized_circuit, circuit.observables, queue, initial_weights=circuit.weight.detach().cpu()
+        )
     engine = layer.engine
     assert isinstance(engine, BackendEngine)
     if (cost := engine.cost(states)).jobs > 1:

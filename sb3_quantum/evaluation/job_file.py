@@ -91,7 +91,7 @@ class JobFile(Receipts):
 
     def find(self, key: str) -> BasePrimitiveJob | None:
         job_id = self.content.get("job_id")
-        return None if job_id is None else ibm.find_job(self.runner.device, str(job_id))
+        return None if job_id is None else ibm.find_job(self.runner.backend, str(job_id))
 
     def note(self, key: str, job: BasePrimitiveJob | None) -> None:
         self.update(job_id=None if job is None else job.job_id())

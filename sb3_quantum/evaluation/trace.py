@@ -73,7 +73,7 @@ def moments(
     qubits = None
     if (circuit := acting_circuit(model)) is not None:
         with th.random.fork_rng(devices=[]):
-            qubits = QuantumLayer(*circuit.model).requires_grad_(False)
+            qubits = QuantumLayer(*circuit.parametrized_circuit).requires_grad_(False)
         qubits.load_state_dict(circuit.state_dict())
     model.policy.set_training_mode(False)
     game = player.new_game(render_mode="rgb_array" if screens else None)

@@ -41,10 +41,10 @@ def write_card(
         parts += ["## Scores", _scores(evaluations)]
     parts += ["## Usage", *_usage(config, repo_id)]
     if circuit is not None:
-        draw_circuit(circuit.model.circuit).savefig(folder / DRAWING, dpi=90, bbox_inches="tight")
+        draw_circuit(circuit.parametrized_circuit.circuit).savefig(folder / DRAWING, dpi=90, bbox_inches="tight")
         parts += [
             "## Circuit",
-            f"It was simulated. It has {circuit.model.circuit.num_qubits} qubits.",
+            f"It was simulated. It has {circuit.parametrized_circuit.circuit.num_qubits} qubits.",
             f"![The circuit]({DRAWING})",
         ]
     settings = yaml.safe_dump(config.section(), sort_keys=False)

@@ -77,8 +77,8 @@ class QuantumLayer(TorchConnector):
         if not isinstance(circuit, QuantumCircuit) or not circuit.num_qubits:
             raise ValueError(f"circuit must be a QuantumCircuit with at least one qubit, not {type(circuit).__name__}")
         inputs, weights = ([] if listed is None else list(listed) for listed in (input_params, weight_params))
-        self.model = ParametrizedCircuit(circuit.copy(), inputs, weights)
-        check_parameters(*self.model)
+        self.parametrized_circuit = ParametrizedCircuit(circuit.copy(), inputs, weights)
+        check_parameters(*self.parametrized_circuit)
 
         self._readout: Readout
         if probabilities is False:
@@ -137,7 +137,7 @@ class QuantumLayer(TorchConnector):
     def ideal(self) -> StatevectorEngine:
         """The exact, noiseless engine, whatever the backend."""
         if self._ideal is None:
-            self._ideal = StatevectorEngine(self.model, self._readout)
+            self._ideal = StatevectorEngine(self.parametrized_circuit, self._readout)
         return self._ideal
 
     @property
@@ -196,11 +196,13 @@ class QuantumLayer(TorchConnector):
         :param max_seconds: on a ``backend``: the budget in billed time.
         :raises ValueError: if an argument is malformed or would be ignored. The layer is then unchanged.
         """
-        self._run_by(Execution.of(self.model, self._readout, backend, shots, noise, gradient, max_shots, max_seconds))
+        self._run_by(
+            Execution.of(self.parametrized_circuit, self._readout, backend, shots, noise, gradient, max_shots, max_seconds)
+        )
 
     def _run_by(self, execution: Execution) -> None:
-        engine = execution.engine(self.model, self._readout, lambda: self.ideal)
-        self._neural_network = as_network(engine, self.model, self._readout)
+        engine = execution.engine(self.parametrized_circuit, self._readout, lambda: self.ideal)
+        self._neural_network = as_network(engine, self.parametrized_circuit, self._readout)
         self._execution = execution
 
     @contextmanager
@@ -216,7 +218,7 @@ class QuantumLayer(TorchConnector):
     def forward(self, input_data: th.Tensor | None = None) -> th.Tensor:
         """:raises ValueError: if the inputs are complex, or their last axis is not the circuit's number of inputs."""
         weight = self.weight
-        width = len(self.model.input_params)
+        width = len(self.parametrized_circuit.input_params)
         shape = self._readout.shape
         engine = self._neural_network.engine
         inputs = weight.new_zeros(0) if input_data is None else input_data
@@ -231,12 +233,12 @@ class QuantumLayer(TorchConnector):
 
     def bind(self, inputs: th.Tensor | np.ndarray) -> QuantumCircuit:
         """The circuit with one sample's inputs and the present weights in place of its parameters."""
-        circuit, input_params, weight_params = self.model
+        circuit, input_params, weight_params = self.parametrized_circuit
         values = [*inputs.reshape(-1).tolist(), *self.weight.tolist()]
         return circuit.assign_parameters(dict(zip([*input_params, *weight_params], values, strict=True)))
 
     def extra_repr(self) -> str:
-        circuit, inputs, weights = self.model
+        circuit, inputs, weights = self.parametrized_circuit
         n_outputs = math.prod(self.output_shape)
         return f"qubits={circuit.num_qubits}, inputs={len(inputs)}, weights={len(weights)}, outputs={n_outputs}"
 
@@ -253,12 +255,14 @@ class QuantumLayer(TorchConnector):
     def __getstate__(self) -> dict[str, Any]:
         """The definition alone, so that a pickle does not depend on how this release simulates it."""
         state = {name: value for name, value in super().__getstate__().items() if name not in ("_neural_network", "_ideal")}
+        state["model"] = state.pop("parametrized_circuit")  # its key in every version of the format
         return state | {"_pickle_version": PICKLE_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         version = state.pop("_pickle_version", 1)
         if version > PICKLE_VERSION:
             raise ValueError(f"This layer was pickled in format {version}, which is newer than this sb3-quantum. Upgrade it.")
+        state["parametrized_circuit"] = state.pop("model")
         super().__setstate__(released.migrated(state) if version == 1 else state)
         self._ideal = None
         self._run_by(self._execution)

@@ -114,7 +114,7 @@ def _noting(page: Page, agent: Agent) -> Iterator[None]:
 
 
 def _add_circuit(page: Page, look: Look, agent: Agent, layer: QuantumLayer, drawn: set[str]) -> None:
-    circuit = layer.model.circuit
+    circuit = layer.parametrized_circuit.circuit
     gates = [(gate.name, [circuit.find_bit(qubit).index for qubit in gate.qubits], gate.params) for gate in circuit.data]
     if (key := str([(name, qubits, list(map(str, angles))) for name, qubits, angles in gates])) not in drawn:
         drawn.add(key)

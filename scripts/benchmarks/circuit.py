@@ -83,7 +83,7 @@ def compare(ansatz: Ansatz, names: list[str]) -> None:
 def compare_with_stock_qiskit() -> None:
     """It runs each sample and each observable by itself, so one of each is timed."""
     ansatz = Ansatz(4, N_LAYERS)
-    circuit, input_params, weight_params = ansatz.layer.model
+    circuit, input_params, weight_params = ansatz.layer.parametrized_circuit
     arguments = {"input_params": input_params, "weight_params": weight_params, "observables": ansatz.layer.observables[0]}
     stock = TorchConnector(EstimatorQNN(circuit=circuit, input_gradients=True, **arguments))
     x = th.randn(64, len(input_params), requires_grad=True)

@@ -35,7 +35,7 @@ class Ansatz:
     @cached_property
     def table(self) -> list[tuple[str, list[int], str | None, int]]:
         """Each gate's name and qubits, whether its angle is from "x" or "w", and its index there."""
-        circuit, rows = self.layer.model.circuit, []
+        circuit, rows = self.layer.parametrized_circuit.circuit, []
         for gate in circuit.data:
             source = (gate.params[0].vector.name, gate.params[0].index) if gate.params else (None, 0)
             rows.append((gate.name, [circuit.find_bit(qubit).index for qubit in gate.qubits], *source))

@@ -15,7 +15,7 @@ from scipy.special import rel_entr
 from sb3_quantum import QuantumLayer, layered_circuit
 from sb3_quantum.analysis import entanglement, entangling_capability, expressibility, gradient_variance
 from sb3_quantum.analysis.fidelities import fidelities
-from tests.helpers import random_model, scrambled
+from tests.helpers import random_circuit, scrambled
 
 MEASURES = [gradient_variance, expressibility, entangling_capability]
 LADDER = [(3, 2), (2, 1), (1, 0)]
@@ -60,7 +60,7 @@ def layer_of(n_qubits, steps, **options):
 
 
 def state_at(layer, row):
-    circuit, inputs, weights = layer.model
+    circuit, inputs, weights = layer.parametrized_circuit
     return Statevector(circuit.assign_parameters(dict(zip(inputs + weights, row.tolist(), strict=True))))
 
 
@@ -128,7 +128,7 @@ def test_entangling_capability_in_closed_form():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_fidelities_and_entanglement_are_qiskits(seed):
-    layer = scrambled(QuantumLayer(*random_model(seed)))
+    layer = scrambled(QuantumLayer(*random_circuit(seed)))
     pairs = th.randn(3, 2, 5)
     expected = [state_fidelity(state_at(layer, first), state_at(layer, second)) for first, second in pairs]
     np.testing.assert_allclose(fidelities(layer, *pairs.split([2, 3], dim=2)), expected, atol=1e-5)

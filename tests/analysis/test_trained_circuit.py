@@ -77,7 +77,7 @@ def test_spectrum_is_a_least_squares_fit_to_qiskits_values():
 def test_no_spectrum_is_made_up(angles, message):
     layer = rotations(*angles)
     with pytest.raises(ValueError, match=message):
-        fourier_spectrum(layer, th.zeros(1, len(layer.model.input_params)))
+        fourier_spectrum(layer, th.zeros(1, len(layer.parametrized_circuit.input_params)))
 
 
 def test_effective_dimension_is_qiskit_machine_learnings():

@@ -24,9 +24,9 @@ from sb3_quantum.envs.describe import env_recipe
 from sb3_quantum.evaluation.trace import q_values
 from sb3_quantum.networks.parts import acting_network
 from sb3_quantum.zoo.folders import write_zoo_config
-from tests.helpers import BREAKOUT, DATA, command, python, random_model, same_weights, scrambled, train, zoo
+from tests.helpers import BREAKOUT, DATA, command, python, random_circuit, same_weights, scrambled, train, zoo
 
-OWN_CIRCUIT = dict(zip(("circuit", "input_params", "weight_params", "observables"), random_model(4), strict=True))
+OWN_CIRCUIT = dict(zip(("circuit", "input_params", "weight_params", "observables"), random_circuit(4), strict=True))
 SMALL = {"buffer_size": 100, "learning_starts": 0}
 
 
@@ -299,7 +299,7 @@ def test_an_export_keeps_the_users_own_gates(tmp_path):
     sq.export_agent(model, tmp_path / "agent", episodes=0, bare=True)
     loaded, observations = sq.load_agent(tmp_path / "agent"), th.randn(5, 4)
     layer = loaded.q_net.q_net.trunk.core
-    assert [item.name for item in layer.model.circuit.data[:8]] == [item.name for item in circuit.data[:8]]
+    assert [item.name for item in layer.parametrized_circuit.circuit.data[:8]] == [item.name for item in circuit.data[:8]]
     bound = circuit.assign_parameters(dict(zip(inputs + weights, [0.3] * 4 + layer.weight.tolist(), strict=True)))
     assert Operator(layer.bind(th.full((4,), 0.3, dtype=th.float64))).equiv(bound)
     for each in (model, loaded):

@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 import sb3_quantum as sq
 from sb3_quantum.config.validate import accepted_keys
 from sb3_quantum.networks.designs import QuantumCnnDesign
-from tests.helpers import DATA, command, random_model
+from tests.helpers import DATA, command, random_circuit
 
 NUMBERS = [-1, 0, 1, 3, 0.5, 10**4, 10**9, 10**30, 10**400, 1e308, float("inf"), float("nan")]
 OTHERS = [None, True, "", "1e9", "X" * 10**5, [], {}, [10**9], [[0]], [1] * 10**5, {"x": 10**9}]
@@ -24,7 +24,7 @@ NEW_KEYS = [*accepted_keys("dqn"), *accepted_keys("ppo"), *QuantumCnnDesign.opti
 
 def make_samples(folder):
     """Agents of both format versions, with and without a circuit of their own, on Atari and normalised."""
-    circuit = dict(zip(("circuit", "input_params", "weight_params", "observables"), random_model(4, n_gates=3), strict=True))
+    circuit = dict(zip(("circuit", "input_params", "weight_params", "observables"), random_circuit(4, n_gates=3), strict=True))
     extractor = sq.QuantumFeaturesExtractor.policy_kwargs(n_layers=1)
     models = {
         "own": sq.QuantumDQN("QuantumMlpPolicy", "CartPole-v1", policy_kwargs=circuit | {"projection": True}),

@@ -14,7 +14,7 @@ import sb3_quantum as sq
 from sb3_quantum.networks.circuit_json import circuit_from_json, circuit_to_json, fingerprint
 from sb3_quantum.networks.own_circuit import read_circuit
 from sb3_quantum.networks.parts import acting_trunk
-from tests.helpers import by_statevector, random_model, scrambled
+from tests.helpers import by_statevector, random_circuit, scrambled
 
 
 def trunk(**options):
@@ -30,11 +30,11 @@ def assert_same_outputs(layer, parts, observables=None):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_any_circuit_is_stored_with_its_own_gates(seed):
-    *parts, observables = random_model(seed)
+    *parts, observables = random_circuit(seed)
     stored = circuit_to_json(read_circuit(tuple(parts)))
     rebuilt = circuit_from_json(json.loads(json.dumps(stored)))
     assert [item.name for item in rebuilt.circuit.data] == [item.name for item in parts[0].data]
-    assert fingerprint(stored) != fingerprint(circuit_to_json(read_circuit(random_model(seed + 1)[:3])))
+    assert fingerprint(stored) != fingerprint(circuit_to_json(read_circuit(random_circuit(seed + 1)[:3])))
     assert_same_outputs(sq.QuantumLayer(*rebuilt, observables), parts)
 
 
@@ -63,7 +63,7 @@ def test_a_function_gives_its_circuit_and_has_its_controls(lab):
     circuit = trunk(**own).core
     assert_same_outputs(circuit, __import__("lab").ansatz(3))
     separable = trunk(**own, entangle=False).core
-    assert separable.model.circuit.count_ops() == {"ry": 6, "rx": 6} and len(separable.weight) == 12
+    assert separable.parametrized_circuit.circuit.count_ops() == {"ry": 6, "rx": 6} and len(separable.weight) == 12
     assert len(trunk(**own, classical_core=True).core.weight) == len(circuit.weight) == 15
 
 

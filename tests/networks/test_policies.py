@@ -19,7 +19,7 @@ import sb3_quantum as sq
 from sb3_quantum.networks.layers import MatchedClassicalCore
 from sb3_quantum.networks.parts import acting_network, acting_trunk
 from sb3_quantum.quantum.layer import quantum_layers
-from tests.helpers import PONG, by_statevector, python, random_model, same_weights, static_env
+from tests.helpers import PONG, by_statevector, python, random_circuit, same_weights, static_env
 
 OFF_POLICY = {"buffer_size": 100, "learning_starts": 8, "batch_size": 4}
 ARGUMENTS = {
@@ -38,7 +38,7 @@ CASES = [
         DQN,
         sq.QuantumCnnPolicy,
         "frames",
-        dict(zip(("circuit", "input_params", "weight_params", "observables"), random_model(0), strict=True)),
+        dict(zip(("circuit", "input_params", "weight_params", "observables"), random_circuit(0), strict=True)),
     ),
     (sq.QuantumDQN, sq.QuantumCnnPolicy, "frames", FAST),
     (sq.QuantumDQN, sq.QuantumCnnPolicy, "large frames", FAST | {"encoder": "motion", "optimizer_class": "SOAP"}),
@@ -214,7 +214,7 @@ def test_the_built_in_circuits_options_reach_it():
     layout = {"entangler": "cx", "topology": "line", "rotation_axes": "yz", "encoding_axis": "y"}
     options = {"n_qubits": 3, "n_layers": 2, "weight_init": "zeros", "input_scaling": True}
     trunk = acting_trunk(build(DQN, sq.QuantumCnnPolicy, "frames", layout | options))
-    assert trunk.core.model.circuit.count_ops() == {"ry": 15, "rz": 9, "cx": 4} and not trunk.core.weight.any()
+    assert trunk.core.parametrized_circuit.circuit.count_ops() == {"ry": 15, "rz": 9, "cx": 4} and not trunk.core.weight.any()
     trunk.activation.weight.data = th.arange(6.0)
     assert trunk.activation(th.full((1, 6), 0.5)).tolist() == [[0, 0.5, 1, 1.5, 2, 2.5]]
     fixed = build(DQN, sq.QuantumMlpPolicy, "CartPole-v1", {"input_scaling": False}).learn(24)
@@ -262,7 +262,10 @@ def test_controls(policy, env):
         build(DQN, policy, env, options)
         for options in ({}, {"entangle": False}, {"freeze_circuit": True}, {"classical_core": True})
     )
-    assert [bool(acting_trunk(m).core.model.circuit.num_nonlocal_gates()) for m in (circuit, separable)] == [True, False]
+    assert [bool(acting_trunk(m).core.parametrized_circuit.circuit.num_nonlocal_gates()) for m in (circuit, separable)] == [
+        True,
+        False,
+    ]
     before = copy.deepcopy(acting_trunk(frozen))
     after = acting_trunk(frozen.learn(24))
     assert th.equal(before.core.weight, after.core.weight) and not th.equal(before.latent.weight, after.latent.weight)

@@ -80,8 +80,11 @@ def test_random_expressions_on_every_simulator_and_through_export(seed):
     assert th.autograd.gradcheck(layer.engine, (inputs, layer.weight))
 
     expected = values_and_gradients(layer.engine, inputs, layer.weight)
-    exported = circuit_from_json(json.loads(json.dumps(circuit_to_json(layer.model))))
-    for other in [QuantumLayer(*exported, observables), *(QuantumLayer(*layer.model, observables, **o) for o in SIMULATORS)]:
+    exported = circuit_from_json(json.loads(json.dumps(circuit_to_json(layer.parametrized_circuit))))
+    for other in [
+        QuantumLayer(*exported, observables),
+        *(QuantumLayer(*layer.parametrized_circuit, observables, **o) for o in SIMULATORS),
+    ]:
         th.testing.assert_close(values_and_gradients(other.engine, inputs, layer.weight), expected, atol=1e-8, rtol=0)
 
 

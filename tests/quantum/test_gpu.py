@@ -6,7 +6,7 @@ import torch as th
 from sb3_quantum import QuantumLayer, layered_circuit
 from sb3_quantum.quantum.kernels import selection
 from sb3_quantum.quantum.kernels.torch_statevector import TorchKernels
-from tests.helpers import random_model, scrambled, values_and_gradients
+from tests.helpers import random_circuit, scrambled, values_and_gradients
 
 CUDA = th.device("cuda", 0)
 
@@ -92,7 +92,7 @@ def test_no_check_runs_during_a_capture(fake_cuda, monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"noise": {"depolarizing": 0.1}}, {"shots": 10**15}], ids=str)
 @pytest.mark.parametrize("dtype", [th.float32, th.float64])
 def test_cuda_gives_the_cpus_results(options, dtype):
-    layer, inputs = scrambled(QuantumLayer(*random_model(0), **options)).to(dtype), th.randn(5, 2, dtype=dtype)
+    layer, inputs = scrambled(QuantumLayer(*random_circuit(0), **options)).to(dtype), th.randn(5, 2, dtype=dtype)
     expected = values_and_gradients(layer.engine, inputs, layer.weight)
     results = values_and_gradients(layer.cuda().engine, inputs.cuda(), layer.weight)
     assert all(result.is_cuda for result in results)

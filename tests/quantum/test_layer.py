@@ -13,12 +13,12 @@ from qiskit_machine_learning.connectors import TorchConnector
 from qiskit_machine_learning.neural_networks import EstimatorQNN
 
 from sb3_quantum import QuantumLayer, layered_circuit
-from tests.helpers import GATES, ROOT, by_statevector, random_model, scrambled
+from tests.helpers import GATES, ROOT, by_statevector, random_circuit, scrambled
 
 
 @pytest.mark.parametrize("seed", range(25))
 def test_random_circuits_match_statevector_and_finite_differences(seed):
-    layer = scrambled(QuantumLayer(*random_model(seed, n_qubits=1 + seed % 5))).double()
+    layer = scrambled(QuantumLayer(*random_circuit(seed, n_qubits=1 + seed % 5))).double()
     inputs, engine = th.randn(2, 2, dtype=th.float64, requires_grad=True), layer.ideal
     np.testing.assert_allclose(layer(inputs).detach(), by_statevector(layer, inputs), atol=1e-9)
     assert th.autograd.gradcheck(engine, (inputs, layer.weight))
@@ -142,7 +142,7 @@ def test_shapes_and_dtypes(shape, dtype, options):
 
 
 def test_the_meta_device_gives_shapes():
-    layer = QuantumLayer(*random_model(0)).to("meta")
+    layer = QuantumLayer(*random_circuit(0)).to("meta")
     layer(th.zeros(5, 2, device="meta")).sum().backward()
     assert layer.weight.grad.is_meta and layer.weight.grad.shape == (3,)
 

@@ -11,7 +11,7 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 from sb3_quantum import QuantumLayer, layered_circuit
 from sb3_quantum.quantum.circuits import single_qubit_paulis
-from tests.helpers import random_model, scrambled, values_and_gradients
+from tests.helpers import random_circuit, scrambled, values_and_gradients
 
 RATES = {"depolarizing": 0.02, "depolarizing_2q": 0.05, "amplitude_damping": 0.03, "phase_damping": 0.04}
 
@@ -20,7 +20,7 @@ def by_aer(circuit, layer, inputs, noise_model):
     """Tr(rho O) from Aer's density matrix, for a circuit that is already in the model's gates."""
     simulator, values = AerSimulator(method="density_matrix", noise_model=noise_model), []
     for row in inputs.tolist():
-        parameters = layer.model.input_params + layer.model.weight_params
+        parameters = layer.parametrized_circuit.input_params + layer.parametrized_circuit.weight_params
         bound = circuit.assign_parameters(dict(zip(parameters, row + layer.weight.tolist(), strict=True)), strict=False)
         bound.save_density_matrix()
         state = simulator.run(bound).result().data()["density_matrix"]
@@ -43,9 +43,9 @@ def test_a_noise_model_matches_aer_and_finite_differences(seed):
     noise_model.add_all_qubit_quantum_error(aer.thermal_relaxation_error(50, 70, 0.5), "sx")
     noise_model.add_quantum_error(aer.pauli_error([("Y", 0.02), ("I", 0.98)]), "sx", [1], warnings=False)
     noise_model.add_all_qubit_quantum_error(aer.amplitude_damping_error(0.02).tensor(aer.phase_damping_error(0.01)), "cx")
-    layer = scrambled(QuantumLayer(*random_model(seed, n_gates=6), noise=noise_model)).double()
+    layer = scrambled(QuantumLayer(*random_circuit(seed, n_gates=6), noise=noise_model)).double()
     inputs = th.randn(2, 2, dtype=th.float64, requires_grad=True)
-    circuit = transpile(layer.model.circuit, basis_gates=noise_model.basis_gates, optimization_level=0)
+    circuit = transpile(layer.parametrized_circuit.circuit, basis_gates=noise_model.basis_gates, optimization_level=0)
     np.testing.assert_allclose(layer(inputs).detach(), by_aer(circuit, layer, inputs, noise_model), atol=1e-7)
     assert th.autograd.gradcheck(layer.engine, (inputs, layer.weight))
 
@@ -81,7 +81,7 @@ def test_channels_that_erase_the_state_and_ones_on_three_qubits():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_very_many_shots_give_the_exact_values_in_every_basis(seed):
-    layer, inputs = scrambled(QuantumLayer(*random_model(seed, n_qubits=1 + seed), shots=10**14)), th.randn(3, 2)
+    layer, inputs = scrambled(QuantumLayer(*random_circuit(seed, n_qubits=1 + seed), shots=10**14)), th.randn(3, 2)
     th.testing.assert_close(*(values_and_gradients(engine, inputs, layer.weight) for engine in (layer.engine, layer.ideal)))
 
 

@@ -11,7 +11,7 @@ from qiskit.quantum_info import Operator, SparseObservable, SparsePauliOp, State
 from qiskit_machine_learning.circuit.library import raw_feature_vector
 
 from sb3_quantum import QuantumLayer, layered_circuit
-from tests.helpers import by_statevector, random_model, scrambled, values_and_gradients
+from tests.helpers import by_statevector, random_circuit, scrambled, values_and_gradients
 
 ENGINES = [{}, {"shots": 10**15}, {"noise": {}}, {"backend": StatevectorEstimator()}]
 
@@ -19,7 +19,7 @@ ENGINES = [{}, {"shots": 10**15}, {"noise": {}}, {"backend": StatevectorEstimato
 @pytest.mark.parametrize("options", ENGINES, ids=",".join)
 @pytest.mark.parametrize("qubits", [True, [2, 0]])
 def test_probabilities_match_qiskit(qubits, options):
-    layer = scrambled(QuantumLayer(*random_model(2, n_gates=6)[:3], probabilities=qubits, **options))
+    layer = scrambled(QuantumLayer(*random_circuit(2, n_gates=6)[:3], probabilities=qubits, **options))
     inputs = th.randn(2, 2)
     expected = [Statevector(layer.bind(row)).probabilities(None if qubits is True else qubits) for row in inputs]
     np.testing.assert_allclose(layer(inputs).detach(), expected, atol=1e-6)

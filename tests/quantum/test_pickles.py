@@ -10,7 +10,7 @@ import pytest
 import torch as th
 
 from sb3_quantum import QuantumLayer
-from tests.helpers import random_model, scrambled, values_and_gradients
+from tests.helpers import random_circuit, scrambled, values_and_gradients
 
 RATES = {"depolarizing": 0.02, "amplitude_damping": 0.05, "readout": 0.03}
 
@@ -31,7 +31,7 @@ def test_what_a_release_pickled_still_runs(commit):
     assert layers["noisy shots"].condition["shots"] == 100_000
     assert (layers["backend"].engine.gradient, layers["backend"].engine.queue.max_shots) == ("spsa", 10**7)
 
-    anew = QuantumLayer(*layers["rates"].model, layers["rates"].observables, noise=RATES)
+    anew = QuantumLayer(*layers["rates"].parametrized_circuit, layers["rates"].observables, noise=RATES)
     th.testing.assert_close(*(values_and_gradients(each.engine, inputs, th.ones(2)) for each in (layers["rates"], anew)))
 
 
@@ -42,7 +42,7 @@ def test_what_a_release_pickled_still_runs(commit):
 )
 @pytest.mark.parametrize("outputs", [{}, {"probabilities": [2, 0], "interpret": lambda k: k % 3, "output_shape": 3}])
 def test_copies_run_as_the_original(options, outputs):
-    layer, inputs = scrambled(QuantumLayer(*random_model(0, n_gates=4)[:3], **options, **outputs)), th.randn(2, 2)
+    layer, inputs = scrambled(QuantumLayer(*random_circuit(0, n_gates=4)[:3], **options, **outputs)), th.randn(2, 2)
     results = []
     for each in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
         th.manual_seed(1)
@@ -51,12 +51,12 @@ def test_copies_run_as_the_original(options, outputs):
 
 
 def test_the_numpy_network_pickles_by_itself():
-    network = QuantumLayer(*random_model(0)).neural_network
+    network = QuantumLayer(*random_circuit(0)).neural_network
     expected = network.forward([1, 2], [3, 4, 5])
     assert (pickle.loads(pickle.dumps(network)).forward([1, 2], [3, 4, 5]) == expected).all()
 
 
 def test_a_newer_pickle_asks_for_an_upgrade():
-    layer = QuantumLayer(*random_model(0))
+    layer = QuantumLayer(*random_circuit(0))
     with pytest.raises(ValueError, match="Upgrade"):
         layer.__setstate__(layer.__getstate__() | {"_pickle_version": 99})

@@ -15,7 +15,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from sb3_quantum import QuantumLayer
 from sb3_quantum.quantum.simulators import operators
-from tests.helpers import python, random_model, scrambled, values_and_gradients
+from tests.helpers import python, random_circuit, scrambled, values_and_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*:DeprecationWarning")
 RATES = {"depolarizing": 0.02, "amplitude_damping": 0.05, "readout": 0.03}
@@ -38,7 +38,7 @@ def example(kind):
         circuit.crx(w, 1, 0)
         circuit.ry(2 * w, 1)
         return scrambled(QuantumLayer(circuit, encoding.parameters, [w], ["ZZ", "XY"]))
-    model = random_model(1, n_qubits=2, n_gates=4)
+    model = random_circuit(1, n_qubits=2, n_gates=4)
     if kind == "probabilities":
         return scrambled(QuantumLayer(*model[:3], probabilities=True, interpret=lambda k: k % 3, output_shape=3))
     return scrambled(QuantumLayer(*model, **{"ideal": {}, "noise": {"noise": RATES}, "shots": {"shots": 10**15}}[kind]))

@@ -120,4 +120,4 @@ def test_a_planned_run_keeps_its_circuit_when_the_module_is_edited(lab, tmp_path
     job.record_as_planned()
     lab.edit("circuit.cx", "circuit.swap")
     assert command(*job.task().arguments) == 0
-    assert "cx" in load_agent(job.folder.path).q_net.q_net.trunk.core.model.circuit.count_ops()
+    assert "cx" in load_agent(job.folder.path).q_net.q_net.trunk.core.parametrized_circuit.circuit.count_ops()

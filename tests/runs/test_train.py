@@ -212,4 +212,4 @@ def test_a_run_resumes_only_with_its_circuit(lab, tmp_path, capsys):
     lab.forget()
     lab.file.unlink()
     assert command("resume", "run", "--steps", 192) == 0
-    assert "cx" in load_agent("run").q_net.q_net.trunk.core.model.circuit.count_ops()
+    assert "cx" in load_agent("run").q_net.q_net.trunk.core.parametrized_circuit.circuit.count_ops()

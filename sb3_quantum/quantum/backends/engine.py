@@ -44,7 +44,7 @@ class BackendEngine:
         self.bases = len(measurement_groups(self.observables))
         self.circuit, expressions = _with_own_angles(model.circuit)
         self.angles = Angles(expressions, model.input_params, model.weight_params)
-        if (device := queue.runner.device) is not None:
+        if (device := queue.runner.backend) is not None:
             self.circuit, self.observables = transpile_once(self.circuit, self.observables, backend=device)
         self.circuit.name = f"sb3_quantum_{uuid4().hex}"
         self._order = [parameter.index for parameter in self.circuit.parameters]

@@ -77,38 +77,47 @@ class Runner:
 
     def __init__(self, backend: BackendV2 | BaseEstimatorV2 | str, shots: int | None) -> None:
         given: Any = named_backend(backend) if isinstance(backend, str) else backend
-        self.device: BackendV2 | None = None
+        self.backend: BackendV2 | None = None
         self.estimator = given
         exact = False
         if isinstance(given, BackendV2):
-            self.device = given
+            self.backend = given
             self.estimator = self._estimator_for(given)
         elif not isinstance(given, BaseEstimatorV2):
             raise ValueError(f"backend must be a Qiskit Estimator V2, a BackendV2 or a name, not {type(given).__name__}")
         elif isinstance(given, StatevectorEstimator) or _comes_from(given, "qiskit_aer."):
-            self.device = getattr(given, "_backend", None)
+            self.backend = getattr(given, "_backend", None)
             noise_model = getattr(getattr(given, "options", None), "run_options", {}).get("noise_model")
-            if noise_model is not None and self.device is not None:
-                self.device = copy.deepcopy(self.device)
-                self.device.set_options(noise_model=noise_model)
-            noise_model = self.device and self.device.options.noise_model
-            precision = given.default_precision if self.device is None else given.options.default_precision
+            if noise_model is not None and self.backend is not None:
+                self.backend = copy.deepcopy(self.backend)
+                self.backend.set_options(noise_model=noise_model)
+            noise_model = self.backend and self.backend.options.noise_model
+            precision = given.default_precision if self.backend is None else given.options.default_precision
             shots = shots or (round(precision**-2) if precision else None)
             exact = shots is None and not (noise_model and "measure" in noise_model.noise_instructions)
             if not exact:
-                self.device = self.device or named_backend("aer")
-                self.estimator = BackendEstimatorV2(backend=self.device)
+                self.backend = self.backend or named_backend("aer")
+                self.estimator = BackendEstimatorV2(backend=self.backend)
         else:
             device = getattr(given, "backend", None)
             device = device() if callable(device) else device
-            self.device = device if isinstance(device, BackendV2) else None
+            self.backend = device if isinstance(device, BackendV2) else None
             options = getattr(given, "options", None)
             precision = getattr(options, "default_precision", None)
             shots = shots or getattr(options, "default_shots", None) or (round(precision**-2) if precision else None)
-        self.shots = shots or (DEFAULT_SHOTS if self.device is not None and not exact else None)
-        self.billable = not (exact or _comes_from(self.device, LOCAL_PACKAGES))
+        self.shots = shots or (DEFAULT_SHOTS if self.backend is not None and not exact else None)
+        self.billable = not (exact or _comes_from(self.backend, LOCAL_PACKAGES))
         self.exact = exact
-        self.name = self.device.name if self.device is not None else type(given).__name__
+        self.name = self.backend.name if self.backend is not None else type(given).__name__
+
+    def __getstate__(self) -> dict[str, object]:
+        state = dict(vars(self))
+        state["device"] = state.pop("backend")  # its key in every version of a pickled layer
+        return state
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        state["backend"] = state.pop("device")
+        vars(self).update(state)
 
     @staticmethod
     def _estimator_for(device: BackendV2) -> BaseEstimatorV2:
@@ -124,7 +133,7 @@ class Runner:
             estimator.options.seed_simulator = seed
         elif _comes_from(estimator, ibm.PACKAGE):
             if not self.billable:
-                estimator = type(estimator)(estimator.mode or self.device, copy.deepcopy(estimator.options))
+                estimator = type(estimator)(estimator.mode or self.backend, copy.deepcopy(estimator.options))
                 estimator.options.simulator.seed_simulator = seed
             if "rzz" in pub[0].count_ops():
                 pub = ibm.with_legal_angles(estimator, pub)

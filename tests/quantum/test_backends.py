@@ -18,7 +18,7 @@ from qiskit_machine_learning.neural_networks import EstimatorQNN
 
 from sb3_quantum import QuantumDQN, QuantumLayer, layered_circuit, set_backend
 from sb3_quantum.quantum.backends import jobs
-from tests.helpers import random_model, scrambled, values_and_gradients
+from tests.helpers import random_circuit, scrambled, values_and_gradients
 
 
 class Service(BaseEstimatorV2):
@@ -37,7 +37,7 @@ class Service(BaseEstimatorV2):
 @pytest.mark.parametrize("seed", range(3))
 def test_parameter_shift_matches_the_adjoint_in_one_job_a_pass(seed):
     service, inputs = Service(), th.randn(2, 2)
-    layer = scrambled(QuantumLayer(*random_model(seed, n_gates=5), backend=service, shots=100))
+    layer = scrambled(QuantumLayer(*random_circuit(seed, n_gates=5), backend=service, shots=100))
     shifted, adjoint = (values_and_gradients(engine, inputs, layer.weight) for engine in (layer.engine, layer.ideal))
     th.testing.assert_close(shifted, adjoint, atol=1e-5, rtol=0)
     assert [len(pubs) for pubs in service.jobs] == [1, 1]
