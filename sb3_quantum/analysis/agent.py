@@ -43,7 +43,7 @@ def visited_latents(model: BaseAlgorithm, *, steps: int = STEPS, seed: int = 0) 
     layer = circuit_of(model)
     steps = checks.integer("steps", steps, maximum=LONGEST_EPISODE)
     player = Player(model, seed=seed)
-    game = player.new_game()
+    game = player.new_episode()
     latents: list[th.Tensor] = []
     recording = layer.register_forward_pre_hook(lambda _, arguments: latents.append(arguments[0].cpu()))
     with recording, closing(game.env), made_ideal(model):

@@ -265,7 +265,7 @@ def qasm(
     from sb3_quantum.evaluation.trace import to_qasm
 
     player = Player(open_agent(agent, gym_packages, trust_pickle, revision), epsilon=0, seed=seed)
-    game = player.new_game()
+    game = player.new_episode()
     for _ in range(step):
         player.step(game, player.choose([game])[0])
     text = to_qasm(player.model, game.observation)

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_quantum import checks, storage
-from sb3_quantum.evaluation.trace import Moment, action_names, moments
+from sb3_quantum.evaluation.trace import TracedStep, action_names, trace_episode
 
 HEIGHT = 420
 PANEL = 260
@@ -25,11 +25,11 @@ CLEAR = COLOURS  # the index after the palette's
 
 
 def write_gif(model: BaseAlgorithm, path: str | Path, *, steps: int = 600, **options: Any) -> float:
-    """Write the first ``steps`` of one game, and return the points won in them. ``options`` are those of ``moments``."""
+    """Write the first ``steps`` of one game, and return the points won in them. ``options`` are those of ``trace_episode``."""
     if Path(path).suffix.lower() != ".gif":
         raise ValueError(f"{path} must end in .gif")
     steps = int(checks.number("steps", checks.integer("steps", steps), minimum=1, maximum=MOST_STEPS))
-    played = list(islice(moments(model, **options), steps))
+    played = list(islice(trace_episode(model, **options), steps))
     names = action_names(model)
     values = [moment.q for moment in played if moment.q is not None] or [np.zeros(1)]
     span = (min(float(np.min(values)), 0.0), max(float(np.max(values)), 1e-9))
@@ -74,7 +74,7 @@ def _write(canvas: Image.Image, x: float, y: float, text: str, colour: str, size
     canvas.paste(colour, (round(x) + left, round(y) + top), mask)
 
 
-def _frame(moment: Moment, names: Sequence[str], span: tuple[float, float], step: int, score: float) -> Image.Image:
+def _frame(moment: TracedStep, names: Sequence[str], span: tuple[float, float], step: int, score: float) -> Image.Image:
     screen = moment.image()
     screen = screen.resize((screen.width * HEIGHT // screen.height, HEIGHT), Image.Resampling.NEAREST)
     canvas = Image.new("RGB", (screen.width + PANEL, HEIGHT), BACKGROUND)

@@ -15,7 +15,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_quantum import checks
 from sb3_quantum.evaluation.job_file import JobFile
-from sb3_quantum.evaluation.player import Game, Player, observations
+from sb3_quantum.evaluation.player import Episode, Player, observations
 from sb3_quantum.evaluation.scores import MOST_EPISODES, watch_ideal_games
 from sb3_quantum.evaluation.trace import q_values
 from sb3_quantum.networks.parts import acting_circuit
@@ -170,9 +170,9 @@ class _Sample:
         self.size = size
         self.rng = rng
         self.seen = 0
-        self.games: list[Game] = []
+        self.games: list[Episode] = []
 
-    def offer(self, games: Sequence[Game]) -> None:
+    def offer(self, games: Sequence[Episode]) -> None:
         for game in games:
             self.seen += 1
             place = self.seen - 1 if self.seen <= self.size else int(self.rng.integers(self.seen))
@@ -192,7 +192,7 @@ class _Response:
     q: np.ndarray | None
 
 
-def _respond(player: Player, games: Sequence[Game], circuit: QuantumLayer, outputs: th.Tensor | None = None) -> _Response:
+def _respond(player: Player, games: Sequence[Episode], circuit: QuantumLayer, outputs: th.Tensor | None = None) -> _Response:
     """Run the agent's own network, with ``outputs`` in the place of its circuit's ideal ones if they are given."""
     passes: list[tuple[th.Tensor, th.Tensor]] = []
 

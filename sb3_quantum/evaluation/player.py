@@ -21,7 +21,7 @@ Memory: TypeAlias = tuple[np.ndarray, ...] | None  # a recurrent policy's hidden
 
 
 @dataclass
-class Game:
+class Episode:
     """One episode under way, on one env. ``rng`` draws its random actions."""
 
     env: VecEnv
@@ -62,7 +62,7 @@ class Player:
             return self.reward_scale
         return self.reward_scale / float(np.sqrt(normalizer.ret_rms.var + normalizer.epsilon))
 
-    def new_game(self, number: int = 0, render_mode: str | None = None) -> Game:
+    def new_episode(self, number: int = 0, render_mode: str | None = None) -> Episode:
         """Start this seed's game ``number``. It shares no random numbers with any other game, of any seed."""
         assert self.model.env is not None
         for_env, for_actions = np.random.default_rng([self.seed, number]).spawn(2)
@@ -70,9 +70,9 @@ class Player:
         fix_statistics(env, get_statistics(self.model.env))
         if normalizer := unwrap_vec_normalize(env):
             normalizer.norm_reward = False
-        return Game(env, for_actions)
+        return Episode(env, for_actions)
 
-    def greedy(self, games: Sequence[Game]) -> tuple[np.ndarray, Memory]:
+    def greedy(self, games: Sequence[Episode]) -> tuple[np.ndarray, Memory]:
         """The best action in each game, from one batch, and what a recurrent policy would remember next."""
         memory = next((game.memory for game in games if game.memory is not None), None)
         if memory is not None:
@@ -81,14 +81,14 @@ class Player:
             memory = tuple(np.concatenate(part, axis=1) for part in zip(*memories, strict=True))
         return self.model.policy.predict(observations(games), memory, np.zeros(len(games), bool), deterministic=True)
 
-    def choose(self, games: Sequence[Game]) -> np.ndarray:
+    def choose(self, games: Sequence[Episode]) -> np.ndarray:
         """``greedy``, for actions that are then taken."""
         actions, memory = self.greedy(games)
         for index, game in enumerate(games):
             game.memory = memory and tuple(part[:, index : index + 1] for part in memory)
         return actions
 
-    def step(self, game: Game, action: np.ndarray) -> tuple[np.ndarray, float, dict[str, Any]]:
+    def step(self, game: Episode, action: np.ndarray) -> tuple[np.ndarray, float, dict[str, Any]]:
         """Take ``action``, or by chance a random one. Return the one taken, the reward in points, and the step's info."""
         space = self.model.action_space
         if isinstance(space, spaces.Discrete) and game.rng.random() < self.epsilon:
@@ -97,7 +97,7 @@ class Player:
         return action, float(rewards[0]) / self.reward_scale, info
 
 
-def observations(games: Sequence[Game]) -> Observation:
+def observations(games: Sequence[Episode]) -> Observation:
     """What the games show now, as one batch."""
     seen = [game.observation for game in games]
     if isinstance(seen[0], dict):

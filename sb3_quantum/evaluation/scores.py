@@ -12,7 +12,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_quantum import checks
 from sb3_quantum.envs.recipe import emulators
-from sb3_quantum.evaluation.player import LONGEST_EPISODE, Game, Player
+from sb3_quantum.evaluation.player import LONGEST_EPISODE, Episode, Player
 from sb3_quantum.evaluation.workers import available_workers, in_workers
 from sb3_quantum.networks.parts import acting_circuit
 from sb3_quantum.quantum.backends.cost import Cost
@@ -155,7 +155,7 @@ def evaluate(
     )
 
 
-def watch_ideal_games(player: Player, episodes: int, watch: Callable[[list[Game]], None]) -> list[float]:
+def watch_ideal_games(player: Player, episodes: int, watch: Callable[[list[Episode]], None]) -> list[float]:
     """Play the games of :func:`evaluate` on the ideal simulator, in this process, and return their scores.
 
     :param watch: called before each step, with the games that take it together.
@@ -188,10 +188,10 @@ def _useful_workers(player: Player) -> int:
 
 
 def _play(
-    numbers: list[int], player: Player, *, compare: bool = False, watch: Callable[[list[Game]], None] | None = None
+    numbers: list[int], player: Player, *, compare: bool = False, watch: Callable[[list[Episode]], None] | None = None
 ) -> Iterator[_Outcome]:
     """Play the games with these ``numbers`` side by side. ``compare`` also asks the ideal circuit at each step."""
-    games = {number: player.new_game(number) for number in numbers}
+    games = {number: player.new_episode(number) for number in numbers}
     digests = dict.fromkeys(numbers, 0)
     agreed = dict.fromkeys(numbers, 0)
     for steps in range(1, LONGEST_EPISODE + 1):

@@ -21,7 +21,7 @@ from sb3_quantum.quantum.layer import QuantumLayer
 
 
 @dataclass
-class Moment:
+class TracedStep:
     """One step. What a network does not have is ``None``. Q-values and rewards are in the game's own points."""
 
     screen: bytes | None  # PNG
@@ -65,9 +65,9 @@ def q_values(model: BaseAlgorithm, observation: Any) -> np.ndarray | None:
     return model.q_net(observations).cpu().numpy() if hasattr(model, "q_net") else None
 
 
-def moments(
+def trace_episode(
     model: BaseAlgorithm, *, seed: int = 0, epsilon: float | None = None, protocol: str | None = None, screens: bool = True
-) -> Iterator[Moment]:
+) -> Iterator[TracedStep]:
     """Play one whole game on a fresh copy of the model's env, step by step."""
     player = Player(model, epsilon, seed, protocol)
     qubits = None
@@ -76,14 +76,14 @@ def moments(
             qubits = QuantumLayer(*circuit.parametrized_circuit).requires_grad_(False)
         qubits.load_state_dict(circuit.state_dict())
     model.policy.set_training_mode(False)
-    game = player.new_game(render_mode="rgb_array" if screens else None)
+    game = player.new_episode(render_mode="rgb_array" if screens else None)
     with closing(game.env):
         for _ in range(LONGEST_EPISODE):
             features, latents = encode(model, game.observation) if acting_trunk(model) else (None, None)
             q = q_values(model, game.observation)
             screen = _png(game.env.render()) if screens else None
             action, reward, info = player.step(game, player.choose([game])[0] if q is None else q[0].argmax())
-            yield Moment(
+            yield TracedStep(
                 screen,
                 None if features is None else features[0].cpu().numpy(),
                 None if q is None else q[0] / player.value_scale,

@@ -17,7 +17,7 @@ from sb3_quantum.analysis.diagnostics import NAMES
 from sb3_quantum.dqn.policies import HybridQNetwork
 from sb3_quantum.envs.describe import env_recipe
 from sb3_quantum.evaluation.drawing import draw_circuit
-from sb3_quantum.evaluation.trace import moments
+from sb3_quantum.evaluation.trace import trace_episode
 from sb3_quantum.networks.parts import VALUE_NETWORKS, acting_circuit
 from sb3_quantum.quantum.layer import QuantumLayer
 from sb3_quantum.report import summaries
@@ -162,7 +162,7 @@ def _add_diagnostic_tables(page: Page, measured: Sequence[tuple[str, Diagnostics
 def _add_values(page: Page, look: Look, agent: Agent, model: BaseAlgorithm) -> None:
     if not any(hasattr(model, network) for network in VALUE_NETWORKS):
         return
-    episode = list(islice(moments(model, screens=env_recipe(model).is_atari), MOST_STEPS))
+    episode = list(islice(trace_episode(model, screens=env_recipe(model).is_atari), MOST_STEPS))
     notes = [f"The agent has trained for {model.num_timesteps:,} steps."]
     notes += [] if episode[-1].episode_over else [f"Only the episode's first {MOST_STEPS:,} steps were played."]
     forecast = q_versus_return(model, episode=episode)

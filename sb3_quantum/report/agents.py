@@ -13,7 +13,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_quantum.dqn.policies import HybridQNetwork
 from sb3_quantum.evaluation.player import Player
-from sb3_quantum.evaluation.trace import Moment, action_names, moments
+from sb3_quantum.evaluation.trace import TracedStep, action_names, trace_episode
 
 GRID = 41
 PEAKS = 5
@@ -44,7 +44,9 @@ class Forecast:
 
 
 @th.no_grad()
-def q_surface(model: BaseAlgorithm, *, wide: bool = False, seed: int = 0, episode: Sequence[Moment] | None = None) -> Surface:
+def q_surface(
+    model: BaseAlgorithm, *, wide: bool = False, seed: int = 0, episode: Sequence[TracedStep] | None = None
+) -> Surface:
     """Vary two features, drawn from those that vary in one episode, with the rest at their means in it.
 
     :param wide: go far beyond the range seen: ten times, or until some latent has moved through a full turn.
@@ -54,7 +56,7 @@ def q_surface(model: BaseAlgorithm, *, wide: bool = False, seed: int = 0, episod
     network = getattr(model, "q_net", None)
     if not isinstance(network, HybridQNetwork):
         raise ValueError("The Q-value surface needs one of this package's DQN policies")
-    features = np.array([moment.features for moment in episode or moments(model, seed=seed, screens=False)])
+    features = np.array([moment.features for moment in episode or trace_episode(model, seed=seed, screens=False)])
     varying = np.flatnonzero(np.ptp(features, axis=0) > 0)
     if len(varying) < 2:
         raise ValueError("Fewer than two features vary in this episode: the network is dead")
@@ -79,13 +81,13 @@ def q_surface(model: BaseAlgorithm, *, wide: bool = False, seed: int = 0, episod
     return Surface((int(pair[0]), int(pair[1])), action_names(model), axes[0], axes[1], q)
 
 
-def q_versus_return(model: BaseAlgorithm, *, seed: int = 0, episode: Sequence[Moment] | None = None) -> Forecast:
+def q_versus_return(model: BaseAlgorithm, *, seed: int = 0, episode: Sequence[TracedStep] | None = None) -> Forecast:
     """One episode's predictions beside what came, in the learner's rewards and returns, without their scale.
 
     :param episode: one that has been played already. If it was cut short, the returns that depend on the rest are NaN.
     :raises ValueError: unless the model is a DQN or a QR-DQN.
     """
-    episode = episode or list(moments(model, seed=seed))
+    episode = episode or list(trace_episode(model, seed=seed))
     if episode[0].q is None or not isinstance(model, OffPolicyAlgorithm):
         raise ValueError("Predicted Q-values need a DQN or QR-DQN agent")
     q = np.array([moment.q[moment.action] for moment in episode if moment.q is not None])

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.stats import mannwhitneyu
 
 from sb3_quantum import checks, statistics
-from sb3_quantum.report.curves import CURVE_POINTS, known, score_at, smoothed
+from sb3_quantum.report.curves import CURVE_POINTS, score_at, smoothed, without_nan
 from sb3_quantum.report.tables import columns
 from sb3_quantum.runs.results import Run, by_setting
 from sb3_quantum.runs.sweep import CONTROLS
@@ -47,7 +47,7 @@ def improvement_table(runs: Iterable[Run], baseline: str | None = None) -> pd.Da
             groups = settings[setting][env], settings[other][env]
             seeds = [*groups[0], *groups[1]]
             length = min(_common_step(seeds), *(run.length for run in seeds))
-            first, second = (known(_score_after(run, length) for run in group) for group in groups)
+            first, second = (without_nan(_score_after(run, length) for run in group) for group in groups)
             if first and second:
                 ours[env] = first
                 theirs[env] = second
@@ -121,7 +121,8 @@ def _differences(control: Sequence[Run], circuit: Sequence[Run]) -> dict[str, fl
     steps = np.linspace(0, end, CURVE_POINTS)
     # Past its last step, a seed that crashed stays at its last score.
     curves = [
-        [curve for run in side if (curve := known(smoothed(run, steps.clip(max=run.step))))] for side in (control, circuit)
+        [curve for run in side if (curve := without_nan(smoothed(run, steps.clip(max=run.step))))]
+        for side in (control, circuit)
     ]
     finals = [[curve[-1] for curve in side] for side in curves]
     averages = [[float(np.mean(curve)) for curve in side] for side in curves]

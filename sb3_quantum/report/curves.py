@@ -40,7 +40,7 @@ def score_at(run: Run, step: float, *, tests: bool = False) -> float:
     return float((tested if tests else smoothed)(run, np.array([step]))[0])
 
 
-def known(values: Iterable[float]) -> list[float]:
+def without_nan(values: Iterable[float]) -> list[float]:
     return [float(value) for value in values if not np.isnan(value)]
 
 

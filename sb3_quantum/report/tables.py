@@ -11,7 +11,7 @@ from sb3_quantum import statistics
 from sb3_quantum.config import thesis
 from sb3_quantum.config.files import load_setting
 from sb3_quantum.report.atari import human_normalized, reference_scores
-from sb3_quantum.report.curves import first_step_at, known, score_at
+from sb3_quantum.report.curves import first_step_at, score_at, without_nan
 from sb3_quantum.report.sizes import network_size
 from sb3_quantum.runs.results import Run, by_setting
 
@@ -44,7 +44,7 @@ class Cohort:
 
     def final_scores(self, *, tests: bool = False) -> list[float]:
         """Of the seeds that have any."""
-        return known(score_at(run, end, tests=tests) for run, end in zip(self.runs, self.ends, strict=True))
+        return without_nan(score_at(run, end, tests=tests) for run, end in zip(self.runs, self.ends, strict=True))
 
 
 def cohorts(runs: Iterable[Run]) -> Iterator[Cohort]:
@@ -139,10 +139,10 @@ def _score_row(cohort: Cohort) -> dict[str, object]:
     }
     row["thesis"], row["thesis_at"] = text, point = _published(seeds[0]) or ("", np.nan)
     for reading, factor in (("steps", 1), ("updates", thesis.STEPS_PER_UPDATE)):
-        reached = known(score_at(run, point * factor) for run in seeds) if text else []
+        reached = without_nan(score_at(run, point * factor) for run in seeds) if text else []
         row[f"ours_if_{reading}"] = _mean(reached)
         row[f"seeds_if_{reading}"] = len(reached)
-    row["seconds"] = _mean(known(run.seconds for run in seeds if run.steps == length))
+    row["seconds"] = _mean(without_nan(run.seconds for run in seeds if run.steps == length))
     return row
 
 

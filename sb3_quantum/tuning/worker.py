@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from optuna.trial import Trial, TrialState
 
-from sb3_quantum.report.curves import known, score_at, smoothed
+from sb3_quantum.report.curves import score_at, smoothed, without_nan
 from sb3_quantum.runs.interruption import Interrupted, Stopped, catching_signals
 from sb3_quantum.runs.lease import BusyError
 from sb3_quantum.runs.options import RunOptions
@@ -108,5 +108,5 @@ def run_score(folder: Path, step: int, kind: str) -> float:
     if kind == "final":  # as in the report, a finished run counts the whole of its last rollout
         return score_at(run, run.step if run.state == "finished" else end)
     steps = np.linspace(0, step, CURVE_POINTS + 1)[1:]
-    curve = known(smoothed(run, np.minimum(steps, end)))
+    curve = without_nan(smoothed(run, np.minimum(steps, end)))
     return float(np.mean(curve)) if curve else math.nan

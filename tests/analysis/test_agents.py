@@ -12,7 +12,7 @@ from stable_baselines3 import DQN, PPO, SAC
 from sb3_quantum import QuantumFeaturesExtractor, QuantumMlpPolicy, export_agent, load_agent, ppo, qrdqn, sac, set_backend
 from sb3_quantum.analysis import diagnose, visited_latents
 from sb3_quantum.analysis.agent import circuit_of, q_head
-from sb3_quantum.evaluation.trace import moments
+from sb3_quantum.evaluation.trace import trace_episode
 from sb3_quantum.networks.parts import acting_trunk
 from tests.helpers import DATA, command, scrambled
 from tests.hub.conftest import hub  # noqa: F401
@@ -37,7 +37,7 @@ def test_the_latents_and_q_are_those_of_the_episode(name):
     for parameter in model.policy.parameters():
         parameter.data.normal_()
     layer, trunk = circuit_of(model), acting_trunk(model)
-    episode = list(moments(model, seed=3, screens=False))
+    episode = list(trace_episode(model, seed=3, screens=False))
     latents = th.tensor(visited_latents(model, seed=3))
     with th.no_grad():
         expected = trunk.activation(trunk.latent(th.tensor(np.array([moment.features for moment in episode]))))

@@ -16,7 +16,7 @@ from stable_baselines3 import DQN, PPO, SAC
 
 import sb3_quantum as sq
 from sb3_quantum.evaluation import hardware
-from sb3_quantum.evaluation.player import Game
+from sb3_quantum.evaluation.player import Episode
 from sb3_quantum.networks.parts import acting_circuit
 from sb3_quantum.quantum.backends.jobs import BudgetError, JobError
 from tests.helpers import command, scrambled
@@ -143,7 +143,7 @@ def test_a_recurrent_agent_responds_as_it_did_in_its_games():
 def test_every_state_is_as_likely_to_be_sent():
     counts = np.zeros(10)
     for seed in range(1000):
-        sample, game = hardware._Sample(3, np.random.default_rng(seed)), Game.__new__(Game)
+        sample, game = hardware._Sample(3, np.random.default_rng(seed)), Episode.__new__(Episode)
         for step in range(10):
             game.observation = step
             sample.offer([game])

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 import sb3_quantum as sq
 from sb3_quantum.envs.describe import env_recipe
 from sb3_quantum.evaluation.player import Player
-from sb3_quantum.evaluation.trace import moments, q_values
+from sb3_quantum.evaluation.trace import q_values, trace_episode
 from sb3_quantum.stored.sources import shipped_agents
 from tests.helpers import BREAKOUT, command, train
 
@@ -52,7 +52,7 @@ def test_scores_are_sb3s_and_raw():
 
 def test_games_are_independent_and_chance_repeats_count():
     model = sq.QuantumDQN("QuantumMlpPolicy", "CartPole-v1", seed=0)
-    starts = [[Player(model, seed=seed).new_game(game).observation[0, 0] for game in range(6)] for seed in (0, 1)]
+    starts = [[Player(model, seed=seed).new_episode(game).observation[0, 0] for game in range(6)] for seed in (0, 1)]
     assert len({*starts[0], *starts[1]}) == 12
     lake = sq.QuantumDQN("QuantumMlpPolicy", gym.make("FrozenLake-v1", desc=["SG"], max_episode_steps=1), seed=0)
     result = sq.evaluate(lake, 200, epsilon=1)
@@ -61,7 +61,7 @@ def test_games_are_independent_and_chance_repeats_count():
 
 def test_the_score_is_on_the_env_that_trained():
     model = sq.QuantumDQN("QuantumMlpPolicy", sq.without_slip(gym.make("FrozenLake-v1")))
-    assert Player(model).new_game().env.get_attr("P")[0][0][2] == [(1.0, 1, 0, False)]
+    assert Player(model).new_episode().env.get_attr("P")[0][0][2] == [(1.0, 1, 0, False)]
     model = sq.QuantumDQN("QuantumMlpPolicy", gym.wrappers.TimeLimit(gym.make("CartPole-v1"), 3))
     assert set(sq.evaluate(model, 2).scores) == {3}
     heavy = gym.make("CartPole-v1")
@@ -103,7 +103,7 @@ def test_the_qasm_gives_the_agents_q_values_and_the_gifs_z(pong, tmp_path):
     readings = th.tensor([[state.expectation_value(op).real for op in trunk.core.observables]], dtype=th.float32)
     np.testing.assert_allclose(head(readings).detach(), q_values(pong, env_recipe(pong).make(0).reset()), atol=1e-5)
     z = [state.probabilities([qubit]) @ [1, -1] for qubit in range(state.num_qubits)]
-    np.testing.assert_allclose(next(moments(pong)).z, z, atol=1e-5)
+    np.testing.assert_allclose(next(trace_episode(pong)).z, z, atol=1e-5)
 
 
 def test_gifs(tmp_path, capsys):
@@ -114,7 +114,7 @@ def test_gifs(tmp_path, capsys):
 
 
 def test_moments_of_an_actor_critic():
-    moment = next(moments(PPO(sq.ppo.QuantumCnnPolicy, sq.make_env(BREAKOUT))))
+    moment = next(trace_episode(PPO(sq.ppo.QuantumCnnPolicy, sq.make_env(BREAKOUT))))
     assert moment.q is None and moment.z.shape == (4,) and moment.image().size == (160, 210)
 
 
@@ -131,5 +131,5 @@ def test_a_change_to_a_loaded_agents_env_is_not_ignored(tmp_path):
 def test_a_protocol_replaces_the_games_own_sticky_actions(tmp_path):
     train("dqn", "ALE/Breakout-v5", tmp_path, steps=4, overrides={"buffer_size": 10})
     model = sq.load_agent(tmp_path)
-    games = [Player(model, protocol=protocol).new_game().env.unwrapped.envs[0] for protocol in (None, "thesis", "strict")]
+    games = [Player(model, protocol=protocol).new_episode().env.unwrapped.envs[0] for protocol in (None, "thesis", "strict")]
     assert [game.unwrapped.ale.getFloat("repeat_action_probability") for game in games] == [0.25, 0, 0]

@@ -21,8 +21,8 @@ def model():
 def test_processes_change_no_result(model, backend, processes, tmp_path, monkeypatch):
     sq.set_backend(model, **backend)
     alone = sq.evaluate(model, 3, protocol="strict", epsilon=0.5)
-    new_game, ended = Player.new_game, []
-    monkeypatch.setattr(Player, "new_game", lambda *given: (tmp_path / str(os.getpid())).touch() or new_game(*given))
+    new_episode, ended = Player.new_episode, []
+    monkeypatch.setattr(Player, "new_episode", lambda *given: (tmp_path / str(os.getpid())).touch() or new_episode(*given))
     th.set_num_threads(2)
     generator = th.get_rng_state()
     assert sq.evaluate(model, 3, protocol="strict", epsilon=0.5, progress=ended.append) == alone

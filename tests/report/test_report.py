@@ -11,7 +11,7 @@ import pytest
 import torch as th
 
 from sb3_quantum import QuantumDQN, load_agent, make_env, report
-from sb3_quantum.evaluation.trace import moments
+from sb3_quantum.evaluation.trace import trace_episode
 from sb3_quantum.runs.sweep import plan_jobs
 from tests.helpers import BREAKOUT, PONG, ROOT, command, train
 from tests.report.helpers import logged
@@ -127,7 +127,7 @@ def runs(tmp_path_factory):
 
 def test_the_analyses_of_an_agent(runs):
     model = load_agent(runs / "hybrid_2c")
-    games = (list(moments(model, epsilon=1, seed=seed)) for seed in range(20))
+    games = (list(trace_episode(model, epsilon=1, seed=seed)) for seed in range(20))
     episode = next(game for game in games if any(moment.reward for moment in game))
     table = report.q_versus_return(model, episode=episode).table
     assert table["reward"].sum() > 0 and set(table["reward"]) <= {0, 1, 4, 7}  # without the scale of 10
@@ -142,7 +142,7 @@ def test_the_analyses_of_an_agent(runs):
 
 def test_returns_end_with_the_round_if_the_agents_do():
     model = QuantumDQN("QuantumCnnPolicy", make_env(PONG), buffer_size=10, round_returns=True, seed=0)
-    table = report.q_versus_return(model, episode=list(islice(moments(model, screens=False), 150))).table
+    table = report.q_versus_return(model, episode=list(islice(trace_episode(model, screens=False), 150))).table
     points = np.flatnonzero(table["reward"])
     assert len(points) > 1 and table["return"][points].tolist() == table["reward"][points].tolist()
     assert table["return"][0] == pytest.approx(0.99 ** points[0] * table["reward"][points[0]])
