@@ -1,13 +1,18 @@
-"""Designs: a policy's ``policy_kwargs``, checked, and the layers that they describe.
+"""The ``policy_kwargs`` of each kind of network, as dataclasses that check the options and build the layers.
 
-Every network is ``encoder -> trunk -> head``. Saved models depend on the names of these classes and of the layers.
+Such a dataclass is called a design. All algorithms share the designs, and every network has the same three stages::
+
+    observation -> encoder -> features -> trunk -> head -> Q-values, logits or actions
+
+The trunk maps the features to latents, applies an activation, and runs its core: the circuit, or classical layers.
+Saved models depend on the names of this module, of these classes and of the layers.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -38,20 +43,34 @@ from sb3_quantum.quantum.circuits import Observables, ParametrizedCircuit, layer
 from sb3_quantum.quantum.layer import QuantumLayer
 
 LAYOUT_OPTIONS = ("entangler", "topology", "rotation_axes", "encoding_axis")  # passed on to layered_circuit
-START_OPTIONS = ("init_from", "init_parts")  # a network that is restored has no use for them
-PARTS = ("encoder", "latent", "circuit", "head", "critic")  # what init_from can take
-CNN_LAYERS, MLP_LAYERS = 4, 5  # the built-in circuit's, by default
+START_OPTIONS = ("init_from", "init_parts")  # only for a new network: a saved one has its weights already
+PARTS = ("encoder", "latent", "circuit", "head", "critic")  # what init_from can copy
+
+# The default sizes of the built-in circuit, after a CNN and in QuantumMlpPolicy.
+CNN_QUBITS = 4
+CNN_LAYERS = 4
+MLP_OBSERVATION_QUBITS = 8  # one qubit for each observed number, up to this many
+MLP_LAYERS = 5
+
+NATURE_HIDDEN_UNITS = 512
+
+# Upper limits on the options.
 MOST_QUBITS = 127
 MOST_LAYERS = 1_000
 MOST_LETTERS = 16  # in measure and rotation_axes
 MOST_OBSERVABLES = 4_096
 MOST_FILTERS = 1_024
 
-Rates: TypeAlias = dict[nn.Module, float | None]  # None is the algorithm's learning_rate
+# The learning rate of each part that has its own parameter group. None stands for the algorithm's learning_rate.
+Rates: TypeAlias = dict[nn.Module, float | None]
 
 
 def refuse_unsupported(**options: bool) -> None:
-    """Refuse those of SB3's usual options that are switched on, as a policy with a circuit has no place for them."""
+    """Check options of SB3's policies that this package's policies do not support.
+
+    :param options: each option's name and value, such as ``use_sde=False``.
+    :raises ValueError: if one of them is true.
+    """
     for name, wanted in options.items():
         if wanted:
             raise ValueError(f"{name} is not supported by this package's policies: leave it out, or set it to false")
@@ -59,14 +78,15 @@ def refuse_unsupported(**options: bool) -> None:
 
 @dataclass(kw_only=True)
 class Design:
-    """The options of every policy.
+    """The options that every policy takes, and the methods that build a network from them.
 
-    An option that ends in ``_lr`` is one part's learning rate at the start. It follows ``learning_rate``'s schedule
-    in proportion, and 0 freezes the part.
+    An option that ends in ``_lr`` is the initial learning rate of one part. It follows the schedule of the algorithm's
+    ``learning_rate`` in proportion. ``None`` stands for ``learning_rate`` itself, and 0 freezes the part.
 
-    :param head_lr: the last layer's rate.
-    :param init_from: a trained agent, as for ``load_agent``, whose matching parts this network starts from.
-    :param init_parts: take only these of ``PARTS``, and require them to match.
+    :param head_lr: the learning rate of the last layer.
+    :param init_from: a trained agent, named as for ``load_agent``. Each part that matches starts from its weights.
+    :param init_parts: copy only these of ``PARTS``, and require them to match.
+    :raises ValueError: if an option is not valid, or would be ignored.
     """
 
     head_lr: float | None = None
@@ -75,13 +95,22 @@ class Design:
 
     @classmethod
     def option_names(cls) -> list[str]:
+        """The keys that ``policy_kwargs`` can have for this design."""
         return [field.name for field in fields(cls)]
 
     @classmethod
     def from_options(cls, options: Options) -> Self:
-        """Refuse what would be ignored, SB3's usual ``policy_kwargs`` included."""
+        """Make a design from a policy's keyword arguments.
+
+        :param options: the ``policy_kwargs`` that the policy's own constructor does not name.
+        :return: the checked design.
+        :raises ValueError: if an option is unknown, is not valid, or would be ignored, as SB3's ``net_arch`` would.
+        """
+        # An empty net_arch asks for no hidden layers, which is what these networks have.
         options = {key: value for key, value in options.items() if not (key == "net_arch" and value in (None, []))}
-        if "use_sde" in options:  # only actor-critic algorithms pass this, and their own policies take it
+
+        # Only PPO, A2C and SAC pass use_sde, and their own policies do not pass it on.
+        if "use_sde" in options:
             name = "QuantumMlpPolicy" if cls is QuantumMlpDesign else "QuantumCnnPolicy"
             raise ValueError(
                 f"This policy is for another algorithm. Under PPO or A2C use sb3_quantum.ppo.{name}, "
@@ -99,55 +128,95 @@ class Design:
 
     def __post_init__(self) -> None:
         for name in self.option_names():
-            if name.endswith("_lr") and getattr(self, name) is not None:
-                setattr(self, name, checks.number(name, getattr(self, name)))
+            value = getattr(self, name)
+            if name.endswith("_lr") and value is not None:
+                setattr(self, name, checks.number(name, value))
+
         if not isinstance(self.init_from, str | Path | None):
             raise ValueError(f"init_from must be an agent's name, folder or Hub id, not {self.init_from!r:.60}")
         if self.init_from is None:
-            self._refuse("without init_from", "init_parts")
+            self._require_default("init_parts", when="without init_from")
         elif self.init_parts is not None:
             parts = self.init_parts if isinstance(self.init_parts, list | tuple) else [self.init_parts]
             self.init_parts = [checks.choice("part in init_parts", part, PARTS) for part in parts]
 
-    def _refuse(self, reason: str, *names: str) -> None:
+    def _require_default(self, *names: str, when: str) -> None:
+        """Raise a ``ValueError`` if one of these options was set. ``when`` says in which case it has no effect."""
         for name in names:
-            if getattr(self, name) != getattr(type(self), name):
-                raise ValueError(f"{name} would be ignored {reason}")
+            default = getattr(type(self), name)
+            if getattr(self, name) != default:
+                raise ValueError(f"{name} would be ignored {when}")
 
     def make_encoder(self, observation_space: spaces.Space) -> BaseFeaturesExtractor:
+        """Build the first stage, from observations to features ``(B, features_dim)``.
+
+        :param observation_space: the env's observation space.
+        :return: an SB3 features extractor.
+        :raises ValueError: if this design cannot take such observations.
+        """
         raise NotImplementedError
 
     def make_trunk(self, encoder: BaseFeaturesExtractor, n_outputs: int | None) -> Trunk:
-        """``n_outputs`` is what the head will give, if that is known."""
+        """Build the second stage, from the features to the head's inputs ``(B, trunk.width)``.
+
+        :param encoder: the first stage.
+        :param n_outputs: the number of outputs that the head will have, or ``None`` if that is not known.
+        :return: the trunk.
+        :raises ValueError: if the options give no usable circuit.
+        """
         raise NotImplementedError
 
     def make_head(self, width: int, n_outputs: int, copies: int = 1) -> nn.Module:
-        """A head with ``copies * n_outputs`` outputs."""
+        """Build the last stage of a network that estimates values.
+
+        :param width: the number of the trunk's outputs.
+        :param n_outputs: the number of values: one for each action, or 1 for a state's value.
+        :param copies: the number of outputs for each value, which is QR-DQN's number of quantiles.
+        :return: a layer from ``(B, width)`` to ``(B, copies * n_outputs)``.
+        :raises ValueError: if the trunk's width does not suit this design's head.
+        """
         raise NotImplementedError
 
     def make_actor_head(self, width: int, n_outputs: int) -> nn.Module:
-        """A head whose outputs are logits or actions, and not values."""
+        """Build the last stage of an actor.
+
+        :param width: the number of the trunk's outputs.
+        :param n_outputs: the number of logits, or of continuous actions.
+        :return: a layer from ``(B, width)`` to ``(B, n_outputs)``.
+        :raises ValueError: if the trunk's width or an option does not suit an actor.
+        """
         return self.make_head(width, n_outputs)
 
     def own_rates(self, encoder: nn.Module, trunks: Sequence[Trunk], heads: Sequence[nn.Module]) -> Rates:
-        """The optimizer's groups. A part other than a head has one only if it has a rate, so saved optimizers fit."""
+        """List the parts of a network that get a parameter group of their own in the optimizer.
+
+        Heads and ``InputScaling`` layers always get one, and any other part only if its rate is set. A saved optimizer
+        loads only into the same groups in the same order, so this rule must not change.
+
+        :param encoder: the network's encoder.
+        :param trunks: its trunks; an actor-critic network can have two.
+        :param heads: its heads.
+        :return: each such part with its learning rate.
+        """
         rates: Rates = dict.fromkeys(heads, self.head_lr)
         for trunk in trunks:
             rates |= self._trunk_rates(trunk)
         return rates
 
     def _trunk_rates(self, trunk: Trunk) -> Rates:
+        """The entries of :meth:`own_rates` for the layers of one trunk."""
         return {}
 
 
 @dataclass(kw_only=True)
 class ImageDesign(Design):
-    """
-    :param encoder: ``"nature"`` (the thesis's), ``"compact"``, ``"motion"`` or ``"small"``. The default is the
-        first, or the last for images below 36x36.
-    :param encoder_lr: its rate. 0 also freezes its running statistics.
-    :param filters: the filters of the three convolutions, if not the encoder's own.
-    :param dueling: split the head into a value and advantages.
+    """The options of the networks that begin with a CNN and end with a linear head.
+
+    :param encoder: ``"nature"`` (the thesis's), ``"compact"``, ``"motion"`` or ``"small"``. The default is
+        ``"nature"``, or ``"small"`` for images below 36x36.
+    :param encoder_lr: the encoder's learning rate. 0 also freezes its running statistics.
+    :param filters: the numbers of filters in the first three convolutions, in place of the encoder's defaults.
+    :param dueling: split the head into a state's value and the actions' advantages.
     """
 
     encoder: str | None = None
@@ -166,30 +235,40 @@ class ImageDesign(Design):
             self.filters = tuple(checks.integer("filters", count, maximum=MOST_FILTERS) for count in self.filters)
 
     def make_encoder(self, observation_space: spaces.Space) -> BaseFeaturesExtractor:
-        return image_encoder(observation_space, self._convolutions)
+        return image_encoder(observation_space, self._make_cnn)
 
-    def _convolutions(self, images: spaces.Box) -> BaseFeaturesExtractor:
-        kind = ENCODERS[self.encoder or ("nature" if min(images.shape[1:]) >= SMALLEST_IMAGE else "small")]
-        return kind(images) if self.filters is None else kind(images, tuple(self.filters))
+    def _make_cnn(self, image_space: spaces.Box) -> BaseFeaturesExtractor:
+        """Build the encoder for one image of shape ``(channels, height, width)``."""
+        shorter_side = min(image_space.shape[1:])
+        default = "nature" if shorter_side >= SMALLEST_IMAGE else "small"
+        encoder_class = ENCODERS[self.encoder or default]
+        if self.filters is None:
+            return encoder_class(image_space)
+        return encoder_class(image_space, tuple(self.filters))
+
+    def make_head(self, width: int, n_outputs: int, copies: int = 1) -> nn.Module:
+        if self.dueling:
+            return glorot(DuelingHead(width, n_outputs, copies))
+        return glorot(nn.Linear(width, copies * n_outputs))
 
     def make_actor_head(self, width: int, n_outputs: int) -> nn.Module:
-        self._refuse("in a policy with an actor, which has no Q-values", "dueling")
+        self._require_default("dueling", when="in a policy with an actor, which has no Q-values")
         return super().make_actor_head(width, n_outputs)
 
     def own_rates(self, encoder: nn.Module, trunks: Sequence[Trunk], heads: Sequence[nn.Module]) -> Rates:
         rates = super().own_rates(encoder, trunks, heads)
-        return rates if self.encoder_lr is None else rates | {encoder: self.encoder_lr}
-
-    def make_head(self, width: int, n_outputs: int, copies: int = 1) -> nn.Module:
-        return glorot(DuelingHead(width, n_outputs, copies) if self.dueling else nn.Linear(width, copies * n_outputs))
+        if self.encoder_lr is not None:
+            rates[encoder] = self.encoder_lr
+        return rates
 
 
 @dataclass(kw_only=True)
 class LatentDesign(Design):
-    """
+    """The options of the networks that have latents: the circuit's inputs, or the classical reference's bottleneck.
+
     :param latent_activation: ``"identity"``, ``"pi_tanh"``, ``"2pi_sigmoid"``, ``"tanh"`` or ``"arctan"``.
-    :param latent_scale: a constant factor before that activation.
-    :param latent_lr: the rate of the layer that gives the latents.
+    :param latent_scale: a constant factor on the latents, before that activation.
+    :param latent_lr: the learning rate of the layer that gives the latents.
     """
 
     latent_activation: str | None = None
@@ -203,6 +282,12 @@ class LatentDesign(Design):
             self.latent_activation = checks.choice("latent_activation", self.latent_activation, ACTIVATIONS)
 
     def make_activation(self, default: str = "identity", n_weights: int = 0) -> LatentActivation:
+        """Build the activation of the latents.
+
+        :param default: the activation's name, unless ``latent_activation`` is set.
+        :param n_weights: the number of trainable factors after it: one for each latent, or 0 for none.
+        :return: the layer.
+        """
         return LatentActivation(self.latent_activation or default, self.latent_scale, n_weights)
 
     def _trunk_rates(self, trunk: Trunk) -> Rates:
@@ -211,22 +296,33 @@ class LatentDesign(Design):
 
 @dataclass(kw_only=True)
 class CircuitDesign(LatentDesign):
-    """
-    :param n_qubits: with ``n_layers``, the size of the built-in circuit.
-    :param entangler: with ``topology``, ``rotation_axes`` and ``encoding_axis``, as for ``layered_circuit``.
-    :param circuit: your own instead: ``"module:function"``, an OpenQASM 3 or QPY file, a ``QuantumCircuit`` with
-        ``input_params`` and ``weight_params``, or those three as one tuple.
-    :param circuit_kwargs: the function's arguments.
-    :param weight_init: how the circuit's weights start, as for ``QuantumLayer``.
-    :param input_scaling: give each of the circuit's inputs a trainable factor, at first 1.
-    :param input_lr: the rate of those factors.
-    :param circuit_lr: the rate of the circuit's weights.
-    :param measure: the Pauli letters that are read on each qubit, such as ``"XYZ"``.
+    """The options of the networks that have a circuit.
+
+    :param n_qubits: the number of qubits in the built-in circuit.
+    :param n_layers: the number of its layers.
+    :param entangler: its two-qubit gate. This and the next three options are those of ``layered_circuit``.
+    :param topology: the pairs of qubits that it entangles.
+    :param rotation_axes: the axes of its trainable rotations.
+    :param encoding_axis: the axis of its rotations by the inputs.
+    :param circuit: your own circuit instead: ``"module:function"``, an OpenQASM 3 or QPY file, a ``QuantumCircuit``, or
+        the tuple ``(circuit, input_params, weight_params)``.
+    :param circuit_kwargs: the arguments of that function.
+    :param input_params: the parameters of that ``QuantumCircuit`` that take the latents.
+    :param weight_params: its trainable parameters.
+    :param weight_init: how the circuit's weights are initialised, as for ``QuantumLayer``.
+    :param input_scaling: give each of the circuit's inputs a trainable factor, which starts at 1.
+    :param input_lr: the learning rate of those factors.
+    :param circuit_lr: the learning rate of the circuit's weights.
+    :param measure: the Pauli operators that are measured on each qubit, such as ``"XYZ"``.
     :param observables: your own instead: Pauli labels, dicts of labels and coefficients, or ``SparsePauliOp``.
-    :param entangle: ``False`` is a control: no gates on several qubits.
-    :param freeze_circuit: ``True`` is a control: the circuit keeps its initial weights.
-    :param classical_core: ``True`` is a control: a classical layer with as many weights replaces the circuit.
-    :param backend: with ``shots``, ``noise`` and ``gradient``, as for ``QuantumLayer``, in names and plain data only.
+    :param entangle: ``False`` is a control experiment that removes the gates on several qubits.
+    :param freeze_circuit: ``True`` is a control experiment in which the circuit keeps its initial weights.
+    :param classical_core: ``True`` is a control experiment that replaces the circuit by classical layers with as many weights.
+    :param backend: the name of the backend that runs the circuit. This and the next three options are those of
+        ``QuantumLayer``, as names and plain data only.
+    :param shots: the number of shots from which an expectation value is estimated.
+    :param noise: the noise to simulate.
+    :param gradient: the method that estimates the circuit's gradients.
     """
 
     n_qubits: int | None = None
@@ -259,14 +355,20 @@ class CircuitDesign(LatentDesign):
             checks.flag(name, getattr(self, name))
         if self.input_scaling is not None:
             checks.flag("input_scaling", self.input_scaling)
-        for name, most in (("n_qubits", MOST_QUBITS), ("n_layers", MOST_LAYERS)):
-            if getattr(self, name) is not None:
-                setattr(self, name, checks.integer(name, getattr(self, name), maximum=most))
+
+        # Sizes.
+        if self.n_qubits is not None:
+            self.n_qubits = checks.integer("n_qubits", self.n_qubits, maximum=MOST_QUBITS)
+        if self.n_layers is not None:
+            self.n_layers = checks.integer("n_layers", self.n_layers, maximum=MOST_LAYERS)
         for name in ("measure", "rotation_axes"):
-            if isinstance(letters := getattr(self, name), str) and len(letters) > MOST_LETTERS:
+            letters = getattr(self, name)
+            if isinstance(letters, str) and len(letters) > MOST_LETTERS:
                 raise ValueError(f"{name} can have at most {MOST_LETTERS} letters, not {len(letters):,}")
         if isinstance(self.observables, list | tuple) and len(self.observables) > MOST_OBSERVABLES:
             raise ValueError(f"There can be at most {MOST_OBSERVABLES:,} observables, not {len(self.observables):,}")
+
+        # Types. The values are checked when the circuit is built.
         if not isinstance(self.circuit_kwargs, dict | None):
             raise ValueError(f"circuit_kwargs must be a mapping, not {self.circuit_kwargs!r}")
         if not (isinstance(self.backend, str | None) and isinstance(self.noise, str | dict | None)):
@@ -274,67 +376,105 @@ class CircuitDesign(LatentDesign):
                 "backend and noise in policy_kwargs must be names or plain data, because SB3 pickles policy_kwargs, "
                 "credentials and all, into every saved model. Attach a live one with sb3_quantum.set_backend(model, ...)."
             )
-        self._refuse_ignored()
+        self._check_combinations()
 
-    def _refuse_ignored(self) -> None:
-        """The controls may go with the options of the circuit that they are compared with."""
+    def _check_combinations(self) -> None:
+        """Raise a ``ValueError`` for an option that another one would leave without effect.
+
+        ``classical_core`` can go with the options that shape a circuit, because it copies that circuit's sizes.
+        """
         if self.circuit is None:
-            self._refuse("without your own circuit", "circuit_kwargs")
+            self._require_default("circuit_kwargs", when="without your own circuit")
         else:
-            self._refuse("with your own circuit", "n_qubits", "n_layers", *LAYOUT_OPTIONS)
-        if not isinstance(self.circuit, QuantumCircuit) and not (self.input_params is self.weight_params is None):
+            self._require_default("n_qubits", "n_layers", *LAYOUT_OPTIONS, when="with your own circuit")
+        lists_parameters = self.input_params is not None or self.weight_params is not None
+        if lists_parameters and not isinstance(self.circuit, QuantumCircuit):
             raise ValueError("input_params and weight_params would be ignored unless circuit is a QuantumCircuit")
         if self.observables is not None:
-            self._refuse("with your own observables", "measure")
+            self._require_default("measure", when="with your own observables")
         if not self.scales_inputs:
-            self._refuse("without input_scaling", "input_lr")
+            self._require_default("input_lr", when="without input_scaling")
         if self.classical_core:
-            self._refuse("with classical_core", "entangle", "freeze_circuit", "backend", "shots", "noise", "gradient")
+            quantum_options = ("entangle", "freeze_circuit", "backend", "shots", "noise", "gradient")
+            self._require_default(*quantum_options, when="with classical_core")
 
     @property
     def scales_inputs(self) -> bool:
+        """Whether the circuit's inputs have trainable factors: ``input_scaling``, or this design's default for it."""
         return bool(self.input_scaling)
 
     @cached_property
     def own_circuit(self) -> ParametrizedCircuit | None:
-        """The user's circuit, read once: the online and the target network must get the same one."""
+        """The user's circuit, if any. It is read only once, so that the online and the target network get the same one."""
         if self.circuit is None:
             return None
         return read_circuit(self.circuit, self.circuit_kwargs, self.input_params, self.weight_params)
 
     @cached_property
     def stored_circuit(self) -> Options | None:
-        """The user's circuit as JSON, before any control has changed it."""
+        """The user's circuit as JSON data, if any. It keeps its entangling gates even if ``entangle`` is false."""
         return None if self.own_circuit is None else circuit_to_json(self.own_circuit)
 
-    def make_circuit(self, n_qubits: int, n_layers: int) -> ParametrizedCircuit:
-        """The user's circuit, or the built-in one with these sizes as defaults."""
+    def make_circuit(self, default_qubits: int, default_layers: int) -> ParametrizedCircuit:
+        """Build the user's circuit if there is one, and otherwise the built-in circuit.
+
+        :param default_qubits: the built-in circuit's number of qubits, unless ``n_qubits`` is set.
+        :param default_layers: its number of layers, unless ``n_layers`` is set.
+        :return: the circuit with its inputs and weights.
+        :raises ValueError: if the options give no usable circuit.
+        """
         if self.own_circuit is not None:
             return self.own_circuit if self.entangle else without_entanglement(self.own_circuit)
+        n_qubits = self.n_qubits or default_qubits
+        n_layers = self.n_layers or default_layers
         layout = {name: getattr(self, name) for name in LAYOUT_OPTIONS if getattr(self, name) is not None}
-        return layered_circuit(self.n_qubits or n_qubits, self.n_layers or n_layers, entangle=self.entangle, **layout)
+        return layered_circuit(n_qubits, n_layers, entangle=self.entangle, **layout)
 
-    def make_core(self, ansatz: ParametrizedCircuit, default: Observables | None = None) -> tuple[nn.Module, int]:
-        """The circuit or its classical control, and its number of outputs."""
-        observables = default if self.observables is None else observables_from_json(self.observables)
+    def make_core(self, ansatz: ParametrizedCircuit, default_observables: Observables | None = None) -> tuple[nn.Module, int]:
+        """Build the layer that runs a circuit, or the classical layers that replace it under ``classical_core``.
+
+        :param ansatz: the circuit.
+        :param default_observables: what is measured unless ``measure`` or ``observables`` is set. ``None`` is Z on each qubit.
+        :return: the layer, and its number of outputs.
+        :raises ValueError: if the observables or the backend's options are not valid.
+        """
+        observables: Observables | None
         if self.measure is not None:
             observables = single_qubit_paulis(ansatz.circuit.num_qubits, self.measure)
-        running: dict[str, Any] = {"shots": self.shots, "noise": self.noise, "gradient": self.gradient}
-        layer = QuantumLayer(*ansatz, observables, self.backend, weight_init=self.weight_init, **running)
+        elif self.observables is not None:
+            observables = observables_from_json(self.observables)
+        else:
+            observables = default_observables
+
+        layer = QuantumLayer(
+            ansatz.circuit,
+            ansatz.input_params,
+            ansatz.weight_params,
+            observables,
+            self.backend,
+            shots=self.shots,
+            noise=self.noise,
+            gradient=self.gradient,
+            weight_init=self.weight_init,
+        )
         layer.requires_grad_(not self.freeze_circuit)
         width = len(layer.observables)
         if self.classical_core:
             return MatchedClassicalCore(len(ansatz.input_params), width, len(ansatz.weight_params)), width
         return layer, width
 
-    def _linear_trunk(self, n_features: int, ansatz: ParametrizedCircuit, core: nn.Module, width: int, default: str) -> Trunk:
-        """A trunk with a linear layer from the features to the circuit's inputs. ``default`` names its activation."""
+    def _linear_trunk(
+        self, n_features: int, ansatz: ParametrizedCircuit, core: nn.Module, width: int, default_activation: str
+    ) -> Trunk:
+        """Build a trunk in which a linear layer maps the features to the circuit's inputs."""
         n_inputs = len(ansatz.input_params)
-        activation = self.make_activation(default, n_inputs if self.scales_inputs else 0)
-        return Trunk(width, glorot(nn.Linear(n_features, n_inputs)), activation, core, self.stored_circuit)
+        latent = glorot(nn.Linear(n_features, n_inputs))
+        activation = self.make_activation(default_activation, n_weights=n_inputs if self.scales_inputs else 0)
+        return Trunk(width, latent, activation, core, self.stored_circuit)
 
     def _trunk_rates(self, trunk: Trunk) -> Rates:
         rates = super()._trunk_rates(trunk)
+        # The input factors are either the latent layer itself or, after a linear layer, part of the activation.
         if isinstance(trunk.latent, InputScaling):
             rates[trunk.latent] = self.latent_lr if self.input_lr is None else self.input_lr
         elif self.input_lr is not None:
@@ -346,17 +486,21 @@ class CircuitDesign(LatentDesign):
 
 @dataclass(kw_only=True)
 class QuantumCnnDesign(CircuitDesign, ImageDesign):
-    """Convolutions, a linear layer to the circuit's inputs, the circuit (4x4 by default), a linear head."""
+    """The hybrid network: a CNN, a linear layer, the circuit (4 qubits by 4 layers by default) and a linear head."""
 
     def make_trunk(self, encoder: BaseFeaturesExtractor, n_outputs: int | None) -> Trunk:
-        ansatz = self.make_circuit(4, CNN_LAYERS)
+        ansatz = self.make_circuit(CNN_QUBITS, CNN_LAYERS)
         core, width = self.make_core(ansatz)
-        return self._linear_trunk(encoder.features_dim, ansatz, core, width, "identity")
+        return self._linear_trunk(encoder.features_dim, ansatz, core, width, default_activation="identity")
 
 
 @dataclass(kw_only=True)
 class ClassicalCnnDesign(LatentDesign, ImageDesign):
-    """The thesis's classical reference: a bottleneck of ``n_latents``, then ``n_hidden`` ReLUs in the circuit's place."""
+    """The thesis's classical reference: the hybrid network with a hidden layer of ReLUs in the circuit's place.
+
+    :param n_latents: the width of the linear bottleneck after the CNN.
+    :param n_hidden: the number of ReLUs.
+    """
 
     n_latents: int = 16
     n_hidden: int = 512
@@ -368,15 +512,17 @@ class ClassicalCnnDesign(LatentDesign, ImageDesign):
 
     def make_trunk(self, encoder: BaseFeaturesExtractor, n_outputs: int | None) -> Trunk:
         core = nn.Sequential(glorot(nn.Linear(self.n_latents, self.n_hidden)), nn.ReLU())
-        return Trunk(self.n_hidden, glorot(nn.Linear(encoder.features_dim, self.n_latents)), self.make_activation(), core)
+        bottleneck = glorot(nn.Linear(encoder.features_dim, self.n_latents))
+        return Trunk(self.n_hidden, bottleneck, self.make_activation(), core)
 
 
 @dataclass(kw_only=True)
 class NatureCnnDesign(ImageDesign):
-    """The network of Mnih et al. (2015): no bottleneck before its 512 ReLUs."""
+    """The network of Mnih et al. (2015): a CNN, 512 ReLUs and a linear head, without a bottleneck."""
 
     def make_trunk(self, encoder: BaseFeaturesExtractor, n_outputs: int | None) -> Trunk:
-        return Trunk(512, glorot(nn.Linear(encoder.features_dim, 512)), nn.Identity(), nn.ReLU())
+        hidden = glorot(nn.Linear(encoder.features_dim, NATURE_HIDDEN_UNITS))
+        return Trunk(NATURE_HIDDEN_UNITS, hidden, nn.Identity(), nn.ReLU())
 
 
 @dataclass(kw_only=True)
@@ -384,37 +530,47 @@ class QuantumMlpDesign(CircuitDesign):
     """Data re-uploading with trainable input and output scaling (Skolik, Jerbi and Dunjko, arXiv:2103.15084).
 
     By default there are 5 layers, and a qubit for each observed number (up to 8) or each output, whichever is more.
-    Each output reads the product of Z over its share of the qubits. ``Box`` observations pass through arctan.
+    The qubits are divided among the outputs, and each output measures the product of Z on its qubits.
+    ``Box`` observations pass through arctan.
 
-    :param projection: a linear layer brings the observation, however large, to the circuit's inputs.
+    :param projection: map the observation to the circuit's inputs by a linear layer, so that it can have any size.
     """
 
     projection: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not checks.flag("projection", self.projection):
+        checks.flag("projection", self.projection)
+        if not self.projection:
             if not self.scales_inputs:
-                self._refuse("without input_scaling or projection", "latent_lr")
+                self._require_default("latent_lr", when="without input_scaling or projection")
             if self.input_lr is not None:
-                self._refuse("beside input_lr: without projection, they are the same layer's rate", "latent_lr")
+                self._require_default("latent_lr", when="beside input_lr: without projection, they are the same layer's rate")
 
     @property
     def scales_inputs(self) -> bool:
-        return not self.projection if self.input_scaling is None else self.input_scaling
+        if self.input_scaling is None:
+            return not self.projection
+        return self.input_scaling
 
     def make_encoder(self, observation_space: spaces.Space) -> BaseFeaturesExtractor:
         return vector_encoder(observation_space)
 
     def make_trunk(self, encoder: BaseFeaturesExtractor, n_outputs: int | None) -> Trunk:
-        ansatz = self.make_circuit(max(min(encoder.features_dim, 8), n_outputs or 1), MLP_LAYERS)
+        n_features = encoder.features_dim
+        default_qubits = max(min(n_features, MLP_OBSERVATION_QUBITS), n_outputs or 1)
+        ansatz = self.make_circuit(default_qubits, MLP_LAYERS)
+
         n_qubits = ansatz.circuit.num_qubits
-        shares = np.array_split(np.arange(n_qubits), min(n_outputs or n_qubits, n_qubits))
-        parities = [SparsePauliOp.from_sparse_list([("Z" * len(share), share.tolist(), 1)], n_qubits) for share in shares]
-        core, width = self.make_core(ansatz, parities)
+        n_observables = min(n_outputs or n_qubits, n_qubits)
+        core, width = self.make_core(ansatz, _parity_observables(n_qubits, n_observables))
         if self.projection:
-            return self._linear_trunk(encoder.features_dim, ansatz, core, width, "arctan")
-        scaling = InputScaling(encoder.features_dim, len(ansatz.input_params)).requires_grad_(self.scales_inputs)
+            return self._linear_trunk(n_features, ansatz, core, width, default_activation="arctan")
+
+        # Without input scaling this layer still repeats the features, and its factors stay at 1.
+        scaling = InputScaling(n_features, len(ansatz.input_params))
+        scaling.requires_grad_(self.scales_inputs)
+        # The encoder has turned discrete observations into the angles 0 and pi already.
         activation = self.make_activation("identity" if is_discrete(encoder._observation_space) else "arctan")
         return Trunk(width, scaling, activation, core, self.stored_circuit)
 
@@ -432,3 +588,9 @@ class QuantumMlpDesign(CircuitDesign):
                 f"QuantumMlpPolicy needs one observable for each of its {n_outputs} outputs, and has {width}. "
                 f"Give {n_outputs} observables, or at least as many qubits."
             )
+
+
+def _parity_observables(n_qubits: int, n_observables: int) -> list[SparsePauliOp]:
+    """Split the qubits into ``n_observables`` groups of neighbours, and return the product of Z on each group."""
+    groups = np.array_split(np.arange(n_qubits), n_observables)
+    return [SparsePauliOp.from_sparse_list([("Z" * len(group), group.tolist(), 1)], n_qubits) for group in groups]
