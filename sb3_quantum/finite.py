@@ -11,6 +11,10 @@ class NonFiniteError(FloatingPointError, RuntimeError):
 
 
 def require_finite(model: "BaseAlgorithm") -> None:
-    """:raises NonFiniteError: if any weight of ``model`` is infinite or not a number."""
+    """Check that training has not diverged.
+
+    :param model: the model whose policy is checked.
+    :raises NonFiniteError: if any weight is infinite or NaN.
+    """
     if not all(parameter.isfinite().all() for parameter in model.policy.parameters()):
         raise NonFiniteError(f"The weights are not finite at step {model.num_timesteps}, so they were not saved")

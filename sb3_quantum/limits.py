@@ -1,6 +1,7 @@
-"""The range of each option that SB3, torch and Gymnasium take on trust. ``docs/runs.md`` states the sizes among them.
+"""The valid range of each option that SB3, torch and Gymnasium do not check. ``docs/runs.md`` lists the size limits.
 
-A table maps an option to its check. A check takes the name to show and the value, and returns the value in its proper type.
+A ``Table`` maps the name of an option to its ``Check``. A check takes the name to show in an error and the value. It returns
+the value in its proper type, or raises ``ValueError``.
 """
 
 import math
@@ -18,7 +19,7 @@ Table: TypeAlias = Mapping[str, Check]
 MOST_STEPS = 10**12
 MOST_SEED = 2**32 - 1  # NumPy's
 MOST_ENVS = 1_024
-MOST_STACKED = 64
+MOST_STACKED = 64  # frames stacked or skipped
 MOST_NOOPS = 1_000
 MOST_THREADS = 1_024
 MOST_UNITS = 16_384
@@ -29,40 +30,48 @@ MOST_QUANTILES = 1_000  # the loss holds their square for each sample
 
 
 def checked(options: Mapping[str, Any], table: Table, prefix: str = "") -> dict[str, Any]:
-    """Return ``options``, with those that ``table`` knows in their proper types.
+    """Check the options that a table knows.
 
-    :param prefix: put before an option's name in an error.
-    :raises ValueError: for a value out of its range.
+    :param options: the options by name.
+    :param table: the check of each known option.
+    :param prefix: text to put before an option's name in an error.
+    :return: a copy of ``options`` with the known ones in their proper types, and the others as they were.
+    :raises ValueError: for a value that is out of its range.
     """
     return {key: table[key](prefix + key, value) if key in table else value for key, value in options.items()}
 
 
-def integer(least: int, most: float) -> Check:
-    return partial(checks.integer, minimum=least, maximum=most)
+def integer(minimum: int, maximum: float) -> Check:
+    """Return the check for an integer from ``minimum`` to ``maximum``."""
+    return partial(checks.integer, minimum=minimum, maximum=maximum)
 
 
 def optional(check: Check) -> Check:
+    """Return a check that allows ``None``, and hands any other value to ``check``."""
     return lambda name, value: None if value is None else check(name, value)
 
 
 def one_of(*known: str) -> Check:
+    """Return the check for one of the ``known`` words."""
     return partial(checks.choice, known=known)
 
 
 def _each(check: Check, *names: str) -> Table:
+    """Return a table that gives each of ``names`` the same check."""
     return dict.fromkeys(names, check)
 
 
-def _or_infinite(name: str, value: Any) -> float:
-    """A bound for clipping, which infinity turns off."""
+def _clip_bound(name: str, value: Any) -> float:
+    """Check a bound for clipping: a positive number, or infinity to turn clipping off."""
     return math.inf if value == math.inf else checks.number(name, value, positive=True)
 
 
 def _max_grad_norm(name: str, value: Any) -> float:
-    return _or_infinite(name, math.inf if value is None else value)
+    return _clip_bound(name, math.inf if value is None else value)
 
 
 def _train_freq(name: str, value: Any) -> int | list[int | str]:
+    """Check a number of steps, or a number with its unit, such as ``[1, "episode"]``."""
     if isinstance(value, list) and len(value) == 2:
         return [steps(name, value[0]), checks.choice(f"unit of {name}", value[1], ("step", "episode"))]
     return steps(name, value)
@@ -72,12 +81,13 @@ def _target_entropy(name: str, value: Any) -> float | str:
     return value if value == "auto" else signed(name, value)
 
 
-def learned_weight(name: str, value: Any) -> float | str:
-    """SAC's ``ent_coef``: a number, ``auto``, or ``auto_0.1`` with the first value."""
-    if not (isinstance(value, str) and (learned := re.fullmatch(r"auto(?:_(.*))?", value))):
+def learned_ent_coef(name: str, value: Any) -> float | str:
+    """Check SAC's ``ent_coef``: a number, ``auto`` to learn it, or ``auto_0.1`` to learn it from that first value."""
+    auto = re.fullmatch(r"auto(?:_(?P<first>.*))?", value) if isinstance(value, str) else None
+    if auto is None:
         return checks.number(name, value)
-    if learned[1] is not None:
-        positive(f"The first value of {name}", learned[1])
+    if auto["first"] is not None:
+        positive(f"The first value of {name}", auto["first"])
     return value
 
 
@@ -88,16 +98,18 @@ def _betas(name: str, value: Any) -> list[float]:
 
 
 def _widths(name: str, value: Any) -> list[int]:
+    """Check the widths of an MLP's hidden layers."""
     if not (isinstance(value, list | tuple) and len(value) <= MOST_HIDDEN_LAYERS):
         raise ValueError(f"{name} must list the widths of at most {MOST_HIDDEN_LAYERS} layers, not {value!r:.60}")
     widths = [units(name, width) for width in value]
-    if (n_weights := sum(before * after for before, after in pairwise(widths))) > MOST_MLP_WEIGHTS:
+    n_weights = sum(n_in * n_out for n_in, n_out in pairwise(widths))
+    if n_weights > MOST_MLP_WEIGHTS:
         raise ValueError(f"{name} makes {n_weights:,} weights, and can make at most {MOST_MLP_WEIGHTS:,}")
     return widths
 
 
 def _net_arch(name: str, value: Any) -> Any:
-    """One list of widths, or one for each of the actor (``pi``) and the critic (``vf`` or ``qf``)."""
+    """Check one list of widths, or one list each for the actor (``pi``) and the critic (``vf`` or ``qf``)."""
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], Mapping):  # the form before SB3 1.8
         return [_net_arch(name, value[0])]
     if not isinstance(value, Mapping):
@@ -108,18 +120,22 @@ def _net_arch(name: str, value: Any) -> Any:
 
 
 def mapping(name: str, value: Any) -> Any:
+    """Check that ``value`` is a mapping. Its items are not checked."""
     if not isinstance(value, Mapping):
         raise ValueError(f"{name} must be a mapping of names to plain values, not {value!r:.60}")
     return value
 
 
 def text(name: str, value: Any) -> str:
+    """Check that ``value`` is a string."""
     if not isinstance(value, str):
         raise ValueError(f"{name} must be text, not {value!r:.60}")
     return value
 
 
 def list_of(check: Check) -> Check:
+    """Return the check for a list whose items each pass ``check``."""
+
     def check_items(name: str, value: Any) -> list[Any]:
         if not isinstance(value, list | tuple):
             raise ValueError(f"{name} must be a list, not {value!r:.60}")
@@ -128,8 +144,8 @@ def list_of(check: Check) -> Check:
     return check_items
 
 
-def _frameskip(name: str, value: Any) -> Any:
-    """ALE takes a number of frames, or the two ends of a range."""
+def _frameskip(name: str, value: Any) -> int | list[int]:
+    """Check ALE's ``frameskip``: a number of frames, or the two ends of a range."""
     frames = integer(1, MOST_STACKED)
     return list_of(frames)(name, value) if isinstance(value, list) else frames(name, value)
 
@@ -137,10 +153,10 @@ def _frameskip(name: str, value: Any) -> Any:
 fraction: Check = partial(checks.number, maximum=1)
 positive: Check = partial(checks.number, positive=True)
 signed: Check = partial(checks.number, minimum=-1e6, maximum=1e6)
-steps = integer(1, MOST_STEPS)
-step = integer(0, MOST_STEPS)
+steps = integer(1, MOST_STEPS)  # a length or an interval
+step = integer(0, MOST_STEPS)  # a point in a run
 seed = integer(0, MOST_SEED)
-units = integer(1, MOST_UNITS)
+units = integer(1, MOST_UNITS)  # the width of a layer
 
 # The arguments of all algorithms. An argument has the same range in each algorithm that takes it.
 HYPERPARAMS: Table = {
@@ -168,7 +184,7 @@ HYPERPARAMS: Table = {
     "rollout_buffer_kwargs": mapping,
 }
 
-# The arguments of SB3's policies, some of which ours take too. A design checks the others of ours.
+# The arguments of SB3's policies, some of which ours take too. `networks.designs` checks the other arguments of ours.
 POLICY: Table = {
     "net_arch": optional(_net_arch),
     "critic_arch": _widths,
@@ -186,6 +202,8 @@ POLICY: Table = {
     **_each(checks.flag, "ortho_init", "full_std", "use_expln", "squash_output", "share_features_extractor"),
     **_each(checks.flag, "normalize_images", "shared_lstm", "enable_critic_lstm", "batch_norm", "with_bias"),
 }
+
+# The contents of `features_extractor_kwargs`, `optimizer_kwargs` and `replay_buffer_kwargs`.
 EXTRACTOR: Table = {"features_dim": units, "cnn_output_dim": units, "normalized_image": checks.flag}
 OPTIMIZER: Table = {
     "betas": _betas,
@@ -202,7 +220,7 @@ BUFFER: Table = {
     **_each(checks.flag, "handle_timeout_termination", "copy_info_dict"),
 }
 
-# The layers of an env.
+# The arguments of `gym.make`, of SB3's `AtariWrapper` and of `VecNormalize`.
 ENV: Table = {"max_episode_steps": optional(integer(-1, MOST_STEPS))}
 ATARI_ENV: Table = {
     **ENV,
@@ -222,6 +240,6 @@ NORMALIZE: Table = {
     "gamma": fraction,
     "epsilon": checks.number,
     "norm_obs_keys": optional(list_of(text)),
-    **_each(_or_infinite, "clip_obs", "clip_reward"),
+    **_each(_clip_bound, "clip_obs", "clip_reward"),
     **_each(checks.flag, "training", "norm_obs", "norm_reward"),
 }

@@ -1,4 +1,4 @@
-"""Plain data that cannot be changed, and the dotted names by which such data refers to code."""
+"""Read-only plain data (dicts, lists, numbers and text), and the dotted names by which such data refers to code."""
 
 import pkgutil
 from collections.abc import Mapping
@@ -10,21 +10,33 @@ Options: TypeAlias = Mapping[str, Any]  # keyword arguments, as a YAML or JSON f
 
 
 class _FrozenList(tuple[Any, ...]):
-    """A tuple that thaws to a list."""
+    """A frozen list. It has a class of its own so that :func:`thaw` can tell it from a real tuple."""
 
 
 def freeze(value: Any) -> Any:
-    """A read-only copy of nested dicts and lists."""
+    """Make a read-only copy of nested dicts and lists.
+
+    :param value: any value.
+    :return: the copy. A value that is neither a mapping nor a list is returned as it is.
+    """
     if isinstance(value, Mapping):
         return MappingProxyType({key: freeze(item) for key, item in value.items()})
-    return _FrozenList(map(freeze, value)) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return _FrozenList(map(freeze, value))
+    return value
 
 
 def thaw(value: Any) -> Any:
-    """A fresh copy of frozen data, for code that changes its arguments, as SB3 does with ``policy_kwargs``."""
+    """Make a mutable copy of frozen data, for code that changes its arguments, as SB3 does with ``policy_kwargs``.
+
+    :param value: any value, frozen or not.
+    :return: the copy, made of new dicts and lists.
+    """
     if isinstance(value, Mapping):
         return {key: thaw(item) for key, item in value.items()}
-    return list(map(thaw, value)) if isinstance(value, list | _FrozenList) else value
+    if isinstance(value, list | _FrozenList):
+        return list(map(thaw, value))
+    return value
 
 
 @dataclass(frozen=True)
@@ -38,12 +50,22 @@ class Frozen:
 
 @dataclass(frozen=True)
 class Component(Frozen):
-    """A wrapper or a callback: its dotted name, and its keyword arguments."""
+    """A wrapper or a callback, as a setting names it.
+
+    :param name: the dotted name of its class or function.
+    :param kwargs: its keyword arguments.
+    """
 
     name: str
     kwargs: Options = field(default_factory=dict)
 
-    def build(self, *arguments: Any) -> Any:
+    def build(self, *arguments: object) -> Any:
+        """Import the class or function, and call it.
+
+        :param arguments: the positional arguments, such as the env to wrap.
+        :return: whatever the call returns.
+        :raises NotFoundError: if the name cannot be imported.
+        """
         return import_object(self.name)(*arguments, **thaw(self.kwargs))
 
 
@@ -52,9 +74,11 @@ class NotFoundError(ValueError):
 
 
 def import_object(name: str) -> Any:
-    """Import ``package.module``, ``package.module.name`` or ``package.module:name``.
+    """Import a module, or an object in a module.
 
-    :raises NotFoundError: if there is no such thing.
+    :param name: ``package.module``, ``package.module.name`` or ``package.module:name``.
+    :return: the module or the object.
+    :raises NotFoundError: if it does not exist.
     """
     try:
         return pkgutil.resolve_name(name)

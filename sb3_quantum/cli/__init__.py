@@ -25,7 +25,12 @@ for command in (*training.COMMANDS, *tuning.COMMANDS, *results.COMMANDS, *agents
 
 
 def main(arguments: list[str] | None = None) -> None:
-    warnings.filterwarnings("always", "At step", UserWarning)  # a run that fails twice in the same way says so twice
+    """Run one command. An expected error is printed without a traceback.
+
+    :param arguments: the command line without the program's name. The default is ``sys.argv``.
+    :raises SystemExit: with the exit status.
+    """
+    warnings.filterwarnings("always", "At step", UserWarning)  # show each health warning, also one that repeats
     try:
         app(arguments, prog_name="sb3-quantum")
     except Interrupted as stop:

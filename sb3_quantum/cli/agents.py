@@ -11,22 +11,25 @@ from typer import Argument, Option
 from sb3_quantum import checks, storage
 from sb3_quantum.cli import sweep_scores
 from sb3_quantum.cli.display import print_table, progress_bar
-from sb3_quantum.cli.options import GymPackages, allow_local_modules, parse_packages
+from sb3_quantum.cli.options import GymPackages, trusted_packages
+from sb3_quantum.plain import Options
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
 
     from sb3_quantum.evaluation.scores import Evaluation
+    from sb3_quantum.quantum.compile.noise import Noise
 
 Agent = Annotated[str, Argument(help="A shipped name (hybrid-pong), an exported folder, a run or a zip in it, or a Hub id.")]
 Revision = Annotated[str | None, Option(help="For a Hub id: a branch, tag or commit.")]
 Trust = Annotated[bool, Option("--trust-pickle", help="Open an SB3 zip as SB3 does. It can run any code.")]
 Seed = Annotated[int, Option(min=0, help="Decides the games.")]
-Epsilon = Annotated[float | None, Option(help="The chance of a random action. Default: 0.01 on Atari, else 0.")]
+Epsilon = Annotated[float | None, Option(help="The probability of a random action. Default: 0.01 on Atari, else 0.")]
 Episodes = Annotated[int, Option(min=0, help="Episodes for each protocol's score; 0 for no scores and no replay.")]
 Protocol = Annotated[str | None, Option(help="thesis or strict. Default: the env as trained on.")]
 
-DEVIATIONS = {  # how `hardware` shows each field of a Deviation
+# The label and the number format with which `hardware` shows each field of a Deviation.
+DEVIATIONS = {
     "agreement": ("same action", ".0%"),
     "action_error": ("error in the action", ".3g"),
     "q_error": ("error in Q", ".3g"),
@@ -39,9 +42,7 @@ def open_agent(agent: str, gym_packages: list[str] | None, trust_pickle: bool, r
     """Load the agent that a command's arguments name, to play it."""
     from sb3_quantum.hub.load import load_to_play
 
-    packages = parse_packages(gym_packages)
-    if packages or trust_pickle:
-        allow_local_modules()
+    packages = trusted_packages(gym_packages, trust_pickle)
     return load_to_play(agent, revision=revision, trust_pickle=trust_pickle, gym_packages=packages)
 
 
@@ -53,10 +54,10 @@ def evaluate(
     ] = None,
     noise: Annotated[
         list[str] | None,
-        Option(help="Rates (depolarizing=0.01,readout=0.02) or a fake device (fake_manila), simulated fast. Repeatable."),
+        Option(help="Rates (depolarizing=0.01,readout=0.02) or a fake backend (fake_manila), simulated fast. Repeatable."),
     ] = None,
     shots: Annotated[list[int] | None, Option(min=1, help="Shots for each measured basis. Repeatable.")] = None,
-    backend: Annotated[str | None, Option(help="Run through Qiskit, far more slowly: aer, or a fake device.")] = None,
+    backend: Annotated[str | None, Option(help="Run through Qiskit, far more slowly: aer, or a fake backend.")] = None,
     ideal: Annotated[bool, Option("--ideal", help="Score the ideal circuit, also if the agent's setting has noise.")] = False,
     epsilon: Epsilon = None,
     seed: Seed = 0,
@@ -70,10 +71,19 @@ def evaluate(
     The circuit runs as in the agent's setting, unless --noise, --shots, --backend or --ideal takes the place of all that.
     Given a sweep's folder, score every run, keep each result in its run's folder or in --out, and sum up each setting.
     """
+    conditions = _conditions(backend, noise or [], shots or [], ideal=ideal)
     if sweep_scores.is_sweep(agent):
-        circuits = _conditions(backend, [parse_noise(text) for text in noise or []], shots or [], ideal=ideal)
         sweep_scores.evaluate(
-            agent, episodes, protocol or [], circuits, epsilon, seed, out, revision, trust_pickle, gym_packages
+            agent,
+            episodes,
+            protocols=protocol or [],
+            conditions=conditions,
+            epsilon=epsilon,
+            seed=seed,
+            out=out,
+            revision=revision,
+            trust_pickle=trust_pickle,
+            gym_packages=gym_packages,
         )
         return
 
@@ -83,23 +93,25 @@ def evaluate(
     from sb3_quantum.quantum.layer import set_backend
 
     model = open_agent(agent, gym_packages, trust_pickle, revision)
-    usual: list[Any] = list(PROTOCOLS) if env_recipe(model).is_atari else [None]
-    protocols = [checks.choice("protocol", name, PROTOCOLS) for name in protocol] if protocol else usual
-    conditions = _conditions(backend, [parse_noise(text) for text in noise or []], shots or [], ideal=ideal)
-    for condition in conditions[1:]:  # a mistake in the last should not wait for the others' episodes
-        set_backend(model, **condition)
+    protocols: list[str | None] = [checks.choice("protocol", name, PROTOCOLS) for name in protocol or []]
+    if not protocols:
+        protocols = [*PROTOCOLS] if env_recipe(model).is_atari else [None]
+    # Try the later conditions now, so that a mistake in one does not wait for the episodes of the others.
+    for later in conditions[1:]:
+        set_backend(model, **later)
 
+    # Each pair of a condition and a protocol is one row. The condition None leaves the circuit as the agent's setting has it.
+    row_conditions: list[Options | None] = [*conditions] or [None]
+    cases = list(product(row_conditions, protocols))
     results: list[Evaluation] = []
-    choices: list[dict[str, Any] | None] = [*conditions] or [None]
-    cases = list(product(choices, protocols))
     with progress_bar("episodes") as show:
-        for chosen, name in cases:
-            if chosen is not None:
-                set_backend(model, **chosen)
+        for condition, protocol_name in cases:
+            if condition is not None:
+                set_backend(model, **condition)
             result = scores.evaluate(
                 model,
                 episodes,
-                protocol=name,
+                protocol=protocol_name,
                 epsilon=epsilon,
                 seed=seed,
                 progress=lambda done: show(len(results) * episodes + done, len(cases) * episodes, ""),
@@ -111,13 +123,13 @@ def evaluate(
     print_table(["protocol", "circuit", "episodes", "epsilon", "mean score", "range", "agreement"], map(_row, results))
 
 
-def _conditions(backend: str | None, noises: list[Any], shots: list[int], *, ideal: bool) -> list[dict[str, Any]]:
-    """The arguments of ``set_backend`` for each row; none if the agent's own setting is to stand."""
-    conditions: list[dict[str, Any]] = [{}] if ideal else []
-    if backend or noises or shots:
-        counts: list[int | None] = [*shots] or [None]
-        combinations = product(noises or [None], counts)
-        conditions += [{"backend": backend, "noise": rates, "shots": count} for rates, count in combinations]
+def _conditions(backend: str | None, noise_texts: list[str], shots: list[int], *, ideal: bool) -> list[Options]:
+    """Return the arguments of ``set_backend`` for each way to run the circuit. There are none if the user has chosen none."""
+    conditions: list[Options] = [{}] if ideal else []
+    if backend or noise_texts or shots:
+        noises: list[Noise | None] = [parse_noise(text) for text in noise_texts] or [None]
+        shot_counts: list[int | None] = [*shots] or [None]
+        conditions += [{"backend": backend, "noise": noise, "shots": count} for noise, count in product(noises, shot_counts)]
     return conditions
 
 
@@ -127,16 +139,23 @@ def _row(result: "Evaluation") -> tuple[object, ...]:
     return result.protocol, result.circuit, len(result.scores), result.epsilon, result.summary(), span, agreement
 
 
-def parse_noise(text: str) -> Any:
-    """Read ``--noise``: rates, or a device's name."""
+def parse_noise(text: str) -> "Noise":
+    """Read ``--noise``.
+
+    :param text: error rates, such as ``depolarizing=0.01,readout=0.02``, or the name of a fake backend.
+    :return: the rates by name, or that name.
+    :raises ValueError: if the rates are malformed.
+    """
     from sb3_quantum.config.yaml_files import parse_assignments
 
-    return {key.lower(): value for key, value in parse_assignments(text.split(",")).items()} if "=" in text else text
+    if "=" not in text:
+        return text
+    return {key.lower(): value for key, value in parse_assignments(text.split(",")).items()}
 
 
 def hardware(
     agent: Agent,
-    backend: Annotated[str, Option(help="ibm_NAME, through your saved account, and billed; or a fake device, or aer.")],
+    backend: Annotated[str, Option(help="ibm_NAME, through your saved account, and billed; or a fake backend, or aer.")],
     states: Annotated[int, Option(help="The states to send, up to 5000.")] = 100,
     shots: Annotated[int, Option(min=1, help="Shots for each state and measured basis.")] = 1000,
     episodes: Annotated[int, Option(min=1, help="The simulated games to take the states from.")] = 3,
@@ -159,7 +178,8 @@ def hardware(
     from sb3_quantum.quantum.backends.ibm import real_backend
 
     model = open_agent(agent, gym_packages, trust_pickle, revision)
-    is_real = backend.lower().startswith("ibm_")  # only here: a name in a stored agent never reaches a billed backend
+    # Only this option turns a name into a billed backend. A name in a stored agent never does.
+    is_real = backend.lower().startswith("ibm_")
     if is_real and out is None:
         out = Path(f"{backend.lower()}.json")
     result = compare_on_backend(
@@ -175,11 +195,12 @@ def hardware(
         out=out,
     )
     print(f"{result.states:,} of the {result.steps:,} states that the simulator played, with 95% intervals:")
-    rows = [
-        (label, format(getattr(result.on_backend, name), spec), format(getattr(result.shots_only, name), spec))
-        for name, (label, spec) in DEVIATIONS.items()
-        if getattr(result.on_backend, name) is not None
-    ]
+    rows = []
+    for field, (label, number_format) in DEVIATIONS.items():
+        on_backend = getattr(result.on_backend, field)
+        shots_only = getattr(result.shots_only, field)
+        if on_backend is not None:
+            rows.append((label, format(on_backend, number_format), format(shots_only, number_format)))
     print_table(["against the ideal circuit", f"{result.backend}, {shots} shots", f"{shots} shots alone"], rows)
     print(f"{'This is' if is_real else 'On a real backend this takes'} {result.cost}.")
     if out is not None:
@@ -219,6 +240,7 @@ def export(
 
 
 def _export(agent: str, model: "BaseAlgorithm", out: Path, **options: Any) -> None:
+    """Export a model with the logs of its run, ``agent``, and print its scores. ``options`` go to ``export_agent``."""
     from sb3_quantum.hub.export import export_agent
     from sb3_quantum.runs.episodes import monitor_files
 
@@ -245,7 +267,8 @@ def push(
     require_repo_id(repo)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(agent)
-        if not ((folder / DESCRIPTION).exists() and (folder / "README.md").exists()):
+        is_full_export = (folder / DESCRIPTION).exists() and (folder / "README.md").exists()
+        if not is_full_export:
             folder = Path(scratch) / "agent"
             _export(agent, open_agent(agent, gym_packages, trust_pickle), folder, episodes=episodes, repo_id=repo)
         print(f"Pushed to {push_folder(folder, repo, private=not public)}")

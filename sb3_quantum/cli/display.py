@@ -4,12 +4,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-LOG_SECONDS = 60
+LOG_SECONDS = 60  # between lines of progress, when the output is not a terminal
 
 
 @contextmanager
 def progress_bar(unit: str) -> Iterator[Callable[[int, int, str], None]]:
-    """Yield ``show(done, total, note)``: a bar on a terminal, and a line a minute in a log file."""
+    """Show progress on stderr: a bar on a terminal, and one line a minute in a log file.
+
+    :param unit: what is counted, such as ``"steps"``.
+    :return: a context manager that gives the function ``show(done, total, note)``.
+    """
     from rich import progress
     from rich.console import Console
 
@@ -36,6 +40,11 @@ def progress_bar(unit: str) -> Iterator[Callable[[int, int, str], None]]:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table without borders.
+
+    :param headers: the columns' names.
+    :param rows: the cells of each row. ``None`` is shown as an empty cell.
+    """
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -46,4 +55,6 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for row in rows:
         table.add_row(*(Text("" if cell is None else str(cell)) for cell in row))
     console = Console()
-    (console if console.is_terminal else Console(width=1000)).print(table)
+    if not console.is_terminal:
+        console = Console(width=1000)  # keeps each row on one line in a file or a pipe
+    console.print(table)

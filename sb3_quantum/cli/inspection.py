@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 def inspect(
     agent: Agent,
     backend: Annotated[
-        list[str] | None, Option(help="Also count the gates on this fake device, such as fake_manila. Repeatable.")
+        list[str] | None, Option(help="Also count the gates on this fake backend, such as fake_manila. Repeatable.")
     ] = None,
     samples: Annotated[
         int | None, Option(min=1, help="Random draws for each measure. Default: 5000, or fewer on a wide circuit.")
@@ -48,10 +48,9 @@ def inspect(
         print_table(["backend", "qubits", "depth", "two-qubit gates", "two-qubit depth"], map(astuple, result.costs))
     if (spectrum := result.spectrum) is not None:
         print(f"\nFourier amplitudes of {result.spectrum_of} in each latent, on {result.samples['spectrum']} visited states:")
-        print_table(
-            ["latent", *(f"frequency {frequency:g}" for frequency in spectrum.frequencies)],
-            ([index, *(f"{amplitude:.3g}" for amplitude in row)] for index, row in enumerate(spectrum.amplitudes)),
-        )
+        headers = ["latent", *(f"frequency {frequency:g}" for frequency in spectrum.frequencies)]
+        rows = [[latent, *(f"{amplitude:.3g}" for amplitude in row)] for latent, row in enumerate(spectrum.amplitudes)]
+        print_table(headers, rows)
     if out is not None:
         origin = {"format_version": FORMAT_VERSION, "agent": agent, "agent_step": model.num_timesteps}
         storage.write_json(out, {**origin, **result.to_json(), "versions": storage.versions()})

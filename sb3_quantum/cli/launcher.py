@@ -15,9 +15,11 @@ from sb3_quantum.runs.task import LOG, Task
 
 @dataclass(frozen=True)
 class Launcher:
-    """
-    :param at_once: the most tasks that may run together, if the user has said so.
-    :param on_slurm: ``None`` for this machine.
+    """Starts tasks where the user has asked for them.
+
+    :param options: the options for each task.
+    :param at_once: the most tasks that may run together, if the user has set a limit.
+    :param on_slurm: what each task asks of Slurm, or ``None`` to run on this machine.
     """
 
     options: RunOptions
@@ -28,20 +30,31 @@ class Launcher:
     def read(
         cls, options: RunOptions, jobs: int | None, use_slurm: bool, minutes: int | None, cpus: int | None, sbatch: list[str]
     ) -> Self:
-        """:raises ValueError: if the command line's options are not valid, or would be ignored."""
+        """Make the launcher from ``--jobs``, ``--slurm``, ``--minutes``, ``--cpus`` and ``--sbatch``.
+
+        :raises ValueError: if one of them is not valid, or would be ignored.
+        """
         if not use_slurm and (minutes is not None or cpus is not None or sbatch):
             raise ValueError("--minutes, --cpus and --sbatch would be ignored without --slurm")
         return cls(options, jobs, slurm.SlurmOptions.read(minutes, cpus, sbatch) if use_slurm else None)
 
     def require_ready(self) -> None:
-        """Call before anything is written. :raises ValueError, SlurmError: if Slurm is wanted and cannot be reached."""
+        """Check that the tasks can be launched. Call it before anything is written.
+
+        :raises ValueError: if Slurm is wanted, and this machine has none.
+        :raises SlurmError: if its controller does not answer.
+        """
         if self.on_slurm is not None:
             slurm.array_size()
 
     def launch(self, tasks: Sequence[Task], out: Path, unit: str, progress: Callable[[int], tuple[int, int]]) -> list[Task]:
-        """Submit the tasks and return none, or run them here and return those that failed.
+        """Submit the tasks to Slurm, or run them on this machine and wait for them.
 
-        :param progress: from the number of tasks that have ended, to how many of ``unit`` are done and are to do in all.
+        :param tasks: the tasks.
+        :param out: the folder of the sweep or study.
+        :param unit: what the progress bar counts, such as ``"runs"``.
+        :param progress: takes the number of tasks that have ended, and returns how many units are done and their total.
+        :return: the tasks that failed. With Slurm there are none yet.
         """
         from sb3_quantum.runs.launch import run_locally
 
@@ -56,7 +69,7 @@ class Launcher:
 
 
 def exit_after(failed: Sequence[Task]) -> None:
-    """Name the logs of the tasks that failed, and exit with status 1 if there are any."""
+    """End the command. If any tasks have ``failed``, name their logs, and exit with status 1."""
     for task in failed:
         typer.echo(f"Failed: see {task.folder / LOG}", err=True)
     raise typer.Exit(1 if failed else 0)

@@ -1,17 +1,21 @@
-"""The arguments that several commands share, and the reading of their text."""
+"""The options that several commands share, and the functions that parse their text."""
 
 import re
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from sb3_quantum import checks
 from sb3_quantum.runs.options import RunOptions
 
+if TYPE_CHECKING:
+    from sb3_quantum.config.run_config import RunConfig
+
 MOST_SEEDS = 10_000
 
+Setting = Annotated[str, Argument(help="A shipped name (see `sb3-quantum settings`), or a YAML file.")]
 Steps = Annotated[str | None, Option(metavar="N", help="Agent steps in all, such as 400000 or 2.5e6. Default: as set.")]
 Sets = Annotated[
     list[str] | None,
@@ -38,35 +42,87 @@ Folders = Annotated[list[Path], Argument(metavar="DIR...", help="Folders with ru
 
 
 def allow_local_modules() -> None:
-    """Find the user's own modules in the current folder, as ``python -m rl_zoo3.train`` does.
+    """Let imports find the user's own modules in the current folder, as ``python -m rl_zoo3.train`` does.
 
-    Call it only if the user has named code to run: the folder may be a download, and libraries try optional imports.
+    Call it only if the user has named code to run. The folder may be a download, and a library that tries an optional import
+    would run a file of that name.
     """
     if "" not in sys.path:
         sys.path.append("")
 
 
 def parse_count(name: str, text: str | None) -> int | None:
+    """Read the option ``name`` as a positive integer, such as ``2.5e6``. It is ``None`` if it was not given."""
     return None if text is None else checks.integer(name, text)
 
 
 def parse_run_options(
     checkpoint_every: str, device: str, threads: int | None, eval_every: str | None, tensorboard: bool
 ) -> RunOptions:
-    every = checks.integer("--checkpoint-every", checkpoint_every)
-    return RunOptions(every, device, threads, parse_count("--eval-every", eval_every), tensorboard)
+    """Gather the options of every command that trains."""
+    return RunOptions(
+        checkpoint_every=checks.integer("--checkpoint-every", checkpoint_every),
+        device=device,
+        threads=threads,
+        eval_every=parse_count("--eval-every", eval_every),
+        tensorboard=tensorboard,
+    )
 
 
 def parse_packages(values: list[str] | None) -> list[str]:
+    """Return the modules that the ``--gym-packages`` options name, with commas or spaces between them."""
     return [name for value in values or [] for name in value.replace(",", " ").split()]
 
 
+def trusted_packages(gym_packages: list[str] | None, trust_pickle: bool) -> list[str]:
+    """Parse ``--gym-packages`` for a command that opens agents, and allow local modules only if the user trusts some code.
+
+    :param gym_packages: the values of ``--gym-packages``.
+    :param trust_pickle: whether ``--trust-pickle`` was given. A pickle may import the user's modules too.
+    :return: the modules to import.
+    """
+    packages = parse_packages(gym_packages)
+    if packages or trust_pickle:
+        allow_local_modules()
+    return packages
+
+
+def parse_setting(
+    setting: str,
+    env: str,
+    sets: list[str] | None,
+    *,
+    algo: str | None,
+    steps: str | None,
+    gym_packages: list[str] | None,
+    seed: int = 0,
+) -> "RunConfig":
+    """Load the experiment that a command's setting, ``--env``, ``--set`` and other options describe."""
+    from sb3_quantum.config.files import load_setting
+    from sb3_quantum.config.yaml_files import parse_assignments
+
+    return load_setting(
+        setting,
+        env,
+        parse_assignments(sets or []),
+        algo=algo,
+        seed=seed,
+        steps=parse_count("--steps", steps),
+        gym_packages=parse_packages(gym_packages),
+    )
+
+
 def parse_seeds(text: str) -> list[int]:
-    """Read a count (``5``), a range (``3-5``), or a list of seeds and ranges (``1,7``)."""
+    """Read ``--seeds``.
+
+    :param text: a count (``5`` is the seeds 0 to 4), a range (``3-5``), or a list of seeds and ranges (``1,7``).
+    :return: the seeds.
+    :raises ValueError: if the text is malformed, or names more than ``MOST_SEEDS`` seeds.
+    """
     text = text.replace(" ", "")
     if not re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*,?", text):
         raise ValueError(f"--seeds must be a count (5), a range (3-5) or a list (1,7), not {text!r}")
-    if text.isdigit() and int(text):
+    if text.isdigit() and int(text) > 0:  # a count; 0 alone is the seed 0
         text = f"0-{int(text) - 1}"
     seeds: list[int] = []
     for span in text.strip(",").split(","):
@@ -81,7 +137,8 @@ def parse_seeds(text: str) -> list[int]:
 
 
 def parse_grid(assignments: list[str]) -> dict[str, list[Any]]:
-    """Read ``KEY=A,B`` as the list of values to try for that key."""
+    """Read each ``KEY=A,B`` of ``--grid`` as the list of values to try for that key."""
     from sb3_quantum.config.yaml_files import parse_assignments
 
-    return parse_assignments(re.sub("=(.+)", r"=[\1]", item, count=1) for item in assignments)
+    as_yaml_lists = [re.sub("=(.+)", r"=[\1]", assignment, count=1) for assignment in assignments]  # KEY=[A,B]
+    return parse_assignments(as_yaml_lists)

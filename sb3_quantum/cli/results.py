@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sb3_quantum.cli.display import print_table, progress_bar
-from sb3_quantum.cli.options import Folders, GymPackages, allow_local_modules, parse_packages
+from sb3_quantum.cli.options import Folders, GymPackages, trusted_packages
 
 
 def status(folders: Folders) -> None:
@@ -48,7 +48,7 @@ def report(
         Option(metavar="[ENV=]SCORE", help="Count the steps to this score. Default: a human's, or the env's own threshold."),
     ] = None,
     backend: Annotated[
-        list[str] | None, Option(help="Also count each circuit's gates on this fake device, such as fake_manila. Repeatable.")
+        list[str] | None, Option(help="Also count each circuit's gates on this fake backend, such as fake_manila. Repeatable.")
     ] = None,
     trust_pickle: Annotated[bool, Option("--trust-pickle", help="Open SB3 zips as SB3 does. They can run any code.")] = False,
     gym_packages: GymPackages = None,
@@ -58,8 +58,7 @@ def report(
 
     from sb3_quantum.report.write import write_report
 
-    if gym_packages or trust_pickle:
-        allow_local_modules()
+    packages = trusted_packages(gym_packages, trust_pickle)
     with progress_bar("agents") as show:
         page = write_report(
             sources,
@@ -74,7 +73,7 @@ def report(
             thresholds=thresholds,
             backends=backend or (),
             trust_pickle=trust_pickle,
-            gym_packages=parse_packages(gym_packages),
+            gym_packages=packages,
             progress=show,
         )
     print(f"Wrote {page}")
@@ -82,7 +81,7 @@ def report(
 
 def _parse_thresholds(texts: list[str]) -> float | dict[str, float]:
     """Read one ``SCORE``, or ``ENV=SCORE`` for each env."""
-    scores = {}
+    scores = {}  # by env; a score for all envs has the key ""
     for text in texts:
         env, _, score = (part.strip() for part in text.rpartition("="))
         if env in scores or (not env and len(texts) > 1):

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sb3_quantum.cli.display import print_table, progress_bar
-from sb3_quantum.cli.options import allow_local_modules, parse_packages
+from sb3_quantum.cli.options import trusted_packages
 from sb3_quantum.plain import Options
 
-AGENT_FILES = ("agent.json", "run.json", "config.yml", "*monitor.csv*")  # an export, our run, a Hub repo, Zoo's run
+# The files that mark a folder as one agent: an export, our run, a Hub repo, and RL Zoo's run.
+AGENT_FILES = ("agent.json", "run.json", "config.yml", "*monitor.csv*")
+# The files that show that there are runs below a folder.
 RUN_FILES = ("*/**/run.json", "*/**/*monitor.csv*")
 
 
 def is_sweep(source: str) -> bool:
-    """Whether ``source`` is a folder that is no agent itself, and has runs below it."""
+    """Whether ``source`` is a folder that has runs below it, and is not an agent itself."""
     folder = Path(source)
 
     def has(patterns: tuple[str, ...]) -> bool:
@@ -25,6 +27,7 @@ def is_sweep(source: str) -> bool:
 def evaluate(
     folder: str,
     episodes: int,
+    *,
     protocols: list[str],
     conditions: Sequence[Options],
     epsilon: float | None,
@@ -34,9 +37,10 @@ def evaluate(
     trust_pickle: bool,
     gym_packages: list[str] | None,
 ) -> None:
-    """Print each setting's score over its seeds.
+    """Score every run of a sweep, and print each setting's score over its seeds.
 
-    :raises ValueError: afterwards, if some model did not load.
+    :param conditions: the arguments of ``set_backend`` for each way to run the circuit. The other arguments are the command's.
+    :raises ValueError: if a model did not load. The other runs are scored and printed first.
     """
     from sb3_quantum.report import summaries
     from sb3_quantum.report.names import Names
@@ -44,8 +48,7 @@ def evaluate(
 
     if revision is not None:
         raise ValueError(f"revision would be ignored: {folder} is on this machine, not on the Hub")
-    if gym_packages or trust_pickle:
-        allow_local_modules()
+    packages = trusted_packages(gym_packages, trust_pickle)
     with progress_bar("runs") as show:
         result = evaluate_sweep(
             folder,
@@ -56,7 +59,7 @@ def evaluate(
             seed=seed,
             out=out,
             trust_pickle=trust_pickle,
-            gym_packages=parse_packages(gym_packages),
+            gym_packages=packages,
             progress=show,
         )
     if len(result.table):

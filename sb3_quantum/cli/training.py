@@ -1,7 +1,7 @@
 """The commands that make runs."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,6 +21,7 @@ from sb3_quantum.cli.options import (
     Sbatch,
     Seeds,
     Sets,
+    Setting,
     Slurm,
     Steps,
     Tensorboard,
@@ -31,6 +32,7 @@ from sb3_quantum.cli.options import (
     parse_packages,
     parse_run_options,
     parse_seeds,
+    parse_setting,
 )
 from sb3_quantum.cli.results import status
 from sb3_quantum.runs.options import CHECKPOINT_EVERY
@@ -41,7 +43,7 @@ if TYPE_CHECKING:
 
 
 def train(
-    setting: Annotated[str, Argument(help="A shipped name (see `sb3-quantum settings`), or a YAML file.")],
+    setting: Setting,
     env: Annotated[str, Option(help="The env's id, such as PongNoFrameskip-v4.")],
     out: Annotated[Path, Option(help="The run's folder.")],
     seed: Annotated[int, Option(help="The seed of everything random.")] = 0,
@@ -56,22 +58,14 @@ def train(
     tensorboard: Tensorboard = False,
 ) -> None:
     """Train one run. The same command again resumes it; a larger --steps extends it."""
-    from sb3_quantum.config.files import load_setting
-    from sb3_quantum.config.yaml_files import parse_assignments
     from sb3_quantum.runs.train import train
 
     allow_local_modules()
     options = parse_run_options(checkpoint_every, device, threads, eval_every, tensorboard)
-    config = load_setting(
-        setting,
-        env,
-        parse_assignments(sets or []),
-        algo=algo,
-        seed=seed,
-        steps=parse_count("--steps", steps),
-        gym_packages=parse_packages(gym_packages),
-    )
-    _follow(partial(train, config, out, options), out)
+    config = parse_setting(setting, env, sets, algo=algo, steps=steps, gym_packages=gym_packages, seed=seed)
+    with _training_progress() as progress:
+        train(config, out, options, progress)
+    status([out])
 
 
 def resume(
@@ -89,13 +83,17 @@ def resume(
 
     allow_local_modules()
     options = parse_run_options(checkpoint_every, device, threads, eval_every, tensorboard)
-    _follow(partial(resume, run, options, steps=parse_count("--steps", steps), gym_packages=parse_packages(gym_packages)), run)
+    n_steps = parse_count("--steps", steps)
+    with _training_progress() as progress:
+        resume(run, options, progress, steps=n_steps, gym_packages=parse_packages(gym_packages))
+    status([run])
 
 
-def _follow(start: "Callable[[Progress], object]", folder: Path) -> None:
+@contextmanager
+def _training_progress() -> "Iterator[Progress]":
+    """Show a bar of a run's steps, with its recent score."""
     with progress_bar("steps") as show:
-        start(lambda step, total, score: show(step, total, "" if score is None else f"recent score {score:.1f}"))
-    status([folder])
+        yield lambda step, total, score: show(step, total, "" if score is None else f"recent score {score:.1f}")
 
 
 def sweep(
@@ -130,7 +128,7 @@ def sweep(
     launcher = Launcher.read(options, jobs, slurm, minutes, cpus, sbatch or [])
 
     from sb3_quantum.config.yaml_files import parse_assignments
-    from sb3_quantum.runs.sweep import plan_jobs, try_out
+    from sb3_quantum.runs.sweep import plan_jobs, require_buildable
     from sb3_quantum.runs.train import needs_training
 
     allow_local_modules()
@@ -146,10 +144,12 @@ def sweep(
         steps=parse_count("--steps", steps),
         gym_packages=parse_packages(gym_packages),
     )
+
+    # Leave out the runs that have finished, are in Slurm's queue, or are training now.
     todo = [job for job in planned if needs_training(job.folder, job.config)]
     in_queue = queued(job.folder.path for job in todo)
     todo = [job for job in todo if job.folder.path not in in_queue and job.folder.state() != "running"]
-    try_out(todo)
+    require_buildable(todo)
     print(f"{len(planned)} runs: {len(todo)} to train, {len(planned) - len(todo)} finished, running or queued", flush=True)
     if dry_run:
         print_table(["folder", "steps"], [(job.folder.path, job.config.steps) for job in todo])
@@ -158,8 +158,9 @@ def sweep(
     launcher.require_ready()
     for job in todo:
         job.record_as_planned()
-    failed = launcher.launch([job.task() for job in todo], out, "runs", lambda ended: (ended, len(todo)))
-    if not (todo and slurm):
+    tasks = [job.task() for job in todo]
+    failed = launcher.launch(tasks, out, "runs", progress=lambda n_ended: (n_ended, len(tasks)))
+    if not (tasks and slurm):  # runs that were only just submitted have no status to show
         status([out])
     exit_after(failed)
 
@@ -171,7 +172,10 @@ def settings(name: Annotated[str | None, Argument(help="Print this setting's pat
     if name is not None:
         print(setting_path(name))
         return
-    rows = [(stem, path.read_text().partition("\n")[0].lstrip("# ")) for stem, path in shipped_settings().items()]
+    rows = []
+    for setting, path in shipped_settings().items():
+        first_line = path.read_text().partition("\n")[0]  # a comment that says what the setting is
+        rows.append((setting, first_line.lstrip("# ")))
     print_table(["setting", "what it is"], rows)
 
 

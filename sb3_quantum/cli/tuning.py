@@ -18,18 +18,19 @@ from sb3_quantum.cli.options import (
     Minutes,
     Sbatch,
     Sets,
+    Setting,
     Slurm,
     Steps,
     Tensorboard,
     Threads,
     allow_local_modules,
-    parse_count,
-    parse_packages,
     parse_run_options,
     parse_seeds,
+    parse_setting,
 )
 from sb3_quantum.runs.options import CHECKPOINT_EVERY
 from sb3_quantum.runs.slurm import queued
+from sb3_quantum.runs.task import Task
 
 if TYPE_CHECKING:
     from sb3_quantum.tuning.study import Study
@@ -38,7 +39,7 @@ SLURM_WORKERS = 4
 
 
 def tune(
-    setting: Annotated[str, Argument(help="A shipped name (see `sb3-quantum settings`), or a YAML file.")],
+    setting: Setting,
     env: Annotated[str, Option(help="The env's id, such as CartPole-v1.")],
     out: Annotated[Path, Option(help="The study's folder; a run goes to OUT/ENV/SETTING/seedN.")],
     space: Annotated[
@@ -76,50 +77,47 @@ def tune(
     launcher = Launcher.read(options, jobs, slurm, minutes, cpus, sbatch or [])
     chosen_seeds = parse_seeds(seeds)
 
-    from sb3_quantum.config.files import load_setting, setting_path
-    from sb3_quantum.config.yaml_files import parse_assignments
+    from sb3_quantum.config.files import setting_path
     from sb3_quantum.runs.launch import capacity
     from sb3_quantum.tuning.plan import RECORD, Plan
     from sb3_quantum.tuning.space import read_space
     from sb3_quantum.tuning.study import Study
 
     allow_local_modules()
-    base = load_setting(
-        setting,
-        env,
-        parse_assignments(sets or []),
-        algo=algo,
-        steps=parse_count("--steps", steps),
-        gym_packages=parse_packages(gym_packages),
-    )
+    base = parse_setting(setting, env, sets, algo=algo, steps=steps, gym_packages=gym_packages)
     plan = Plan(setting_path(setting), base, read_space(space), chosen_seeds, trials, score.lower(), prune)
     plan.require_same_study(out)
-    memory = plan.try_out(out)
+    memory = plan.check_samples(out)
     print(f"{plan.n_trials} trials, each of up to {len(plan.seeds)} runs of {base.steps:,} steps", flush=True)
     if dry_run:
         if (out / RECORD).exists():
-            _show(Study(out))
+            _print_trials(Study(out))
         return
 
     launcher.require_ready()
     plan.record(out)
     study = Study(out)
-    # Workers that are still in Slurm's queue count towards those that are wanted, and keep their folders.
-    in_queue = queued(study.worker_folders())
-    wanted = min(jobs or (SLURM_WORKERS if slurm else capacity(memory, options)), study.n_left())
-    candidates = [study.worker(index, memory) for index in range(wanted)]
-    free = [worker for worker in candidates if worker.folder not in in_queue]
-    workers = free[: max(wanted - len(in_queue), 0)]
-    failed = launcher.launch(workers, out, "trials", lambda _: (study.n_ended(), plan.n_trials))
+    if jobs is None:
+        jobs = SLURM_WORKERS if slurm else capacity(memory, options)
+    workers = _missing_workers(study, min(jobs, study.n_left()), memory)
+    failed = launcher.launch(workers, out, "trials", progress=lambda _: (study.n_ended(), plan.n_trials))
     study.write_best()
-    _show(study)
+    _print_trials(study)
     if not (failed or study.n_left() or study.best()):
         typer.echo("No trial was completed.", err=True)
         raise typer.Exit(1)
     exit_after(failed)
 
 
-def _show(study: "Study") -> None:
+def _missing_workers(study: "Study", n_wanted: int, memory: int) -> list[Task]:
+    """Return the workers to launch. Those in Slurm's queue count towards ``n_wanted``, and keep their folders."""
+    in_queue = queued(study.worker_folders())
+    candidates = [study.worker(index, memory) for index in range(n_wanted)]
+    free = [worker for worker in candidates if worker.folder not in in_queue]
+    return free[: max(n_wanted - len(in_queue), 0)]
+
+
+def _print_trials(study: "Study") -> None:
     plan = study.plan
     rows = []
     for trial in study.trials():
@@ -134,7 +132,7 @@ def _show(study: "Study") -> None:
         print(f"{study.n_left()} trials have not ended. The same command with --dry-run shows how far they are.")
     if best := study.best():
         print(f"The best is trial {best.number}, in {study.best_file}.")
-        print("Its score was picked as the highest, so it flatters. Report that of a sweep of this file on other seeds.")
+        print("Its score was picked as the highest, so it is optimistic. Report that of a sweep of this file on other seeds.")
 
 
 def tune_worker(
@@ -145,7 +143,7 @@ def tune_worker(
     eval_every: EvalEvery = None,
     tensorboard: Tensorboard = False,
 ) -> None:
-    """Train a study's trials in this process, beside any other workers. `tune` starts its workers so."""
+    """Train a study's trials in this process, beside any other workers. This is the command that `tune` starts."""
     from sb3_quantum.tuning.worker import work
 
     allow_local_modules()

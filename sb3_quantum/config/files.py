@@ -1,4 +1,7 @@
-"""From a setting's file and the user's overrides to a ``RunConfig``."""
+"""Turn a setting and the user's overrides into a ``RunConfig``.
+
+A setting is a YAML file of hyperparameters in RL Zoo's format. It has one section for each env, or for a family of envs.
+"""
 
 import json
 import re
@@ -22,21 +25,29 @@ from sb3_quantum.networks.designs import LAYOUT_OPTIONS
 from sb3_quantum.plain import Options, import_object, thaw
 
 ZOO_ENVS = "rl_zoo3.import_envs"  # registers the envs that Zoo's own files assume
+# The `policy_kwargs` of a file that no longer apply once an override gives a circuit or observables.
 SUPERSEDED = {"circuit": ("n_qubits", "n_layers", *LAYOUT_OPTIONS), "observables": ("measure",)}
-ONLY_BY_NAME = ("trpo", "ddpg")  # they take the policies and most keys of PPO and TD3
+ONLY_BY_NAME = ("trpo", "ddpg")  # never inferred, because they take the policies and most keys of PPO and TD3
 
 
 def shipped_settings() -> dict[str, Path]:
+    """Return the file of each setting that comes with this package, by name."""
     return {path.stem: path for path in sorted(storage.shipped("hyperparams").glob("*.yml"))}
 
 
 def setting_path(setting: str | Path) -> Path:
-    """The file of a shipped name such as ``hybrid_3c``, RL Zoo's own for an algorithm such as ``ppo``, or a path as it is."""
+    """Find a setting's file.
+
+    :param setting: a path, a shipped name such as ``hybrid_3c``, or an algorithm such as ``ppo`` for RL Zoo's own file.
+    :return: the file's path.
+    :raises ValueError: if it is none of these.
+    """
     if Path(setting).is_file():
         return Path(setting)
     name = str(setting).lower().removesuffix(".yml")
     known = shipped_settings()
-    if (zoo := find_spec("rl_zoo3")) and zoo.origin:
+    zoo = find_spec("rl_zoo3")  # finds the package without importing it
+    if zoo and zoo.origin:
         known |= {algo: Path(zoo.origin).parent / "hyperparams" / f"{algo}.yml" for algo in names.ALGORITHMS}
     if name not in known:
         raise ValueError(f"{str(setting)!r} is neither a file nor a shipped setting. {checks.suggest(Path(name).name, known)}")
@@ -44,7 +55,11 @@ def setting_path(setting: str | Path) -> Path:
 
 
 def import_packages(packages: Iterable[str]) -> None:
-    """Import the modules that the user named, which register their envs."""
+    """Import the modules that the user has named, so that they register their envs.
+
+    :param packages: the modules' names.
+    :raises NotFoundError: if one cannot be imported.
+    """
     for package in packages:
         import_object(package)
 
@@ -59,14 +74,18 @@ def load_setting(
     steps: int | None = None,
     gym_packages: Sequence[str] = (),
 ) -> RunConfig:
-    """The experiment that Zoo would run from ``setting`` on ``env_id``, checked.
+    """Read and check the experiment that RL Zoo would run from a setting.
 
     A setting is code: what it names is imported, and a circuit's function is called.
 
+    :param setting: a path or a name, as for :func:`setting_path`.
+    :param env_id: the env's id, which also selects the file's section.
     :param overrides: dotted keys and their values, such as ``{"policy_kwargs.n_qubits": 8}``.
-    :param algo: needed only if neither the file's policy, its name nor its keys settle it.
-    :param steps: the run's length, if not the file's.
+    :param algo: RL Zoo's name for the algorithm. It is needed only if the file's policy, name and keys fit several.
+    :param seed: the run's seed.
+    :param steps: the run's length. The default is the file's ``n_timesteps``.
     :param gym_packages: modules to import, which register the env.
+    :return: the experiment, with the user's own circuit built and stored in it.
     :raises ValueError: for any mistake in the file or the overrides.
     """
     path = setting_path(setting)
@@ -74,23 +93,27 @@ def load_setting(
     if steps is not None and "n_timesteps" in overrides:
         raise ValueError("Give the run's length once: --steps, or n_timesteps")
     packages = register_env(env_id, gym_packages)
+
+    # Apply the overrides to the env's section.
     section = _read_section(path, env_id)
     _drop_superseded(section, overrides)
     for key, value in overrides.items():
         _override(section, key.split("."), thaw(value))
-    algo = checks.choice("algorithm", algo or _algorithm(section, path.stem), names.ALGORITHMS)
+
+    algo = checks.choice("algorithm", algo or _infer_algorithm(section, path.stem), names.ALGORITHMS)
     if isinstance(options := section.get("policy_kwargs"), dict):
         _no_hidden_layers_after_circuit(options, algo)
     if "normalize.gamma" in overrides and "gamma" in section:
         raise ValueError("normalize.gamma would be ignored: as in RL Zoo, the normalisation takes the algorithm's gamma")
-    length = section.pop("n_timesteps", None)
+
+    n_timesteps = section.pop("n_timesteps", None)
     config = RunConfig.from_section(
         section,
         algo=algo,
         env_id=env_id,
         packages=packages,
         seed=seed,
-        steps=limits.steps("steps (n_timesteps)", length if steps is None else steps),
+        steps=limits.steps("steps (n_timesteps)", n_timesteps if steps is None else steps),
         setting=path.stem,
         overrides={key: value for key, value in overrides.items() if key != "n_timesteps"},
     )
@@ -99,12 +122,18 @@ def load_setting(
 
 
 def _as_json(data: Options) -> dict[str, Any]:
-    """A copy that shares nothing between YAML's aliases, and equals itself when it is stored and read again."""
+    """Copy ``data`` through JSON. The copy shares nothing between YAML's aliases, and survives being stored unchanged."""
     return json.loads(json.dumps(thaw(data), default=str))
 
 
 def register_env(env_id: str, packages: Sequence[str]) -> tuple[str, ...]:
-    """Import ``packages``, and Zoo's own envs if ``env_id`` is still unknown. Return the modules that it took."""
+    """Make an env known to Gymnasium: import ``packages``, and then RL Zoo's own envs if it is still unknown.
+
+    :param env_id: the env's id.
+    :param packages: the modules that the user has named.
+    :return: the modules that were imported.
+    :raises ValueError: if a module is missing, or the env is unknown even then.
+    """
     import_packages(packages)
     if env_id in gym.registry:
         return tuple(packages)
@@ -114,47 +143,53 @@ def register_env(env_id: str, packages: Sequence[str]) -> tuple[str, ...]:
 
 
 def _read_section(path: Path, env_id: str) -> dict[str, Any]:
+    """Read the section for an env. As in RL Zoo, an env without one of its own gets ``atari`` or ``default``."""
     sections = read_yaml(path)
-    name = env_id if env_id in sections else "atari" if is_atari(env_id) else "default"
+    name = env_id
+    if name not in sections:
+        name = "atari" if is_atari(env_id) else "default"
     if not isinstance(sections.get(name), dict):
         raise ValueError(f"{path.name} has no section for {env_id}, only {', '.join(map(str, sections))}")
     return _as_json(sections[name])
 
 
 def _drop_superseded(section: dict[str, Any], overrides: Options) -> None:
-    """An override that brings a circuit or observables of its own takes the place of the file's."""
+    """Remove the file's options for the built-in circuit or observables, if an override brings others."""
     options = expression_as_data("policy_kwargs", section.get("policy_kwargs"))
     for key, superseded in SUPERSEDED.items():
         if overrides.get(f"policy_kwargs.{key}") is not None and isinstance(options, dict):
-            section["policy_kwargs"] = options = {name: value for name, value in options.items() if name not in superseded}
+            options = {name: value for name, value in options.items() if name not in superseded}
+            section["policy_kwargs"] = options
 
 
 def _no_hidden_layers_after_circuit(options: dict[str, Any], algo: str) -> None:
-    """Unless it is told not to, SB3 follows an extractor with an MLP that could learn in the circuit's place."""
-    is_ours = names.known_class(str(options.get("features_extractor_class"))) is names.CLASSES[names.EXTRACTOR]
-    if is_ours and not options.get("net_arch"):
+    """Turn off the MLP that SB3 puts after a features extractor by default. It could learn in the circuit's place."""
+    extractor = names.known_class(str(options.get("features_extractor_class")))
+    if extractor is names.CLASSES[names.EXTRACTOR] and not options.get("net_arch"):
         options["net_arch"] = names.without_hidden_layers(algo)
 
 
 def algorithms_named(setting: str) -> list[str]:
-    """The algorithms that a name such as ``mlp_a2c`` mentions."""
+    """Return the algorithms that the name of a setting mentions, such as ``["a2c"]`` for ``mlp_a2c``."""
+    # `ppo_lstm` must stay one word, and must not count as `ppo`.
     words = re.split(r"[^a-z0-9]+", setting.lower().replace("ppo_lstm", "ppolstm"))
     return [algo for algo in names.ALGORITHMS if algo.replace("_", "") in words]
 
 
-def _algorithm(section: Options, setting: str) -> str:
-    """The one algorithm that fits the section's policy, the file's name and the section's keys."""
+def _infer_algorithm(section: Options, setting: str) -> str:
+    """Find the one algorithm that fits the section's policy, the file's name and the section's keys."""
     policy = section.get("policy")
     if not isinstance(policy, str):
         raise ValueError("The setting must name its `policy`")
     if "." in policy:
         candidates = [algo for algo in names.ALGORITHMS if fits(algo, names.policy_class(algo, policy))]
     else:
-        candidates = [algo for algo, kind in names.ALGORITHMS.items() if policy in kind.policy_aliases]
+        candidates = [algo for algo, algorithm in names.ALGORITHMS.items() if policy in algorithm.policy_aliases]
     if not candidates:
         raise ValueError(f"Unknown policy {policy!r}. {checks.suggest(policy, names.known_policies('dqn'))}")
 
-    # Each clue counts only if it leaves a candidate; a mistaken key is then reported as such.
+    # Narrow the candidates down, by the strongest clue first. A clue that would leave none is skipped, so that a misspelt
+    # key is later reported as an unknown key.
     clues = (
         lambda algo: algo in algorithms_named(setting),
         lambda algo: algo == "dqn" and names.TAKEOVER in str(section.get("callback")),
@@ -168,32 +203,46 @@ def _algorithm(section: Options, setting: str) -> str:
     return candidates[0]
 
 
-def _override(section: dict[str, Any], keys: list[str], value: Any) -> None:
-    for owner, (name, options) in NESTED.items():
-        if keys[0] in options or (keys[0] == owner and len(keys) > 1):
-            if keys[-1] not in options:
-                raise ValueError(f"Unknown key {'.'.join(keys)!r}. {checks.suggest(keys[-1], options)}")
-            _arguments_of(section, owner, name, keys[-1])[keys[-1]] = value
+def _override(section: dict[str, Any], keys: list[str], value: object) -> None:
+    """Set one value of ``section`` in place. ``keys`` are the parts of its dotted key."""
+    *parents, last = keys
+
+    # An option such as `reward_scale` or `loss` belongs among the arguments of a wrapper or a callback.
+    for owner, (component, options) in NESTED.items():
+        if keys[0] in options or (keys[0] == owner and parents):
+            if last not in options:
+                raise ValueError(f"Unknown key {'.'.join(keys)!r}. {checks.suggest(last, options)}")
+            _arguments_of(section, owner, component, last)[last] = value
             return
-    place = section
-    for key in keys[:-1]:
-        inner = expression_as_data(key, place.get(key))
+
+    # Any other key is a path through nested mappings, which are made where they are missing.
+    mapping = section
+    for key in parents:
+        inner = expression_as_data(key, mapping.get(key))
         if inner is None or (key == "normalize" and inner is True):
             inner = {}
         if not isinstance(inner, dict):
             raise ValueError(f"Cannot set {'.'.join(keys)}: {key} is {inner!r} in this setting, not a YAML mapping")
-        place[key] = inner
-        place = inner
-    place[keys[-1]] = value
+        mapping[key] = inner
+        mapping = inner
+    mapping[last] = value
 
 
-def _arguments_of(section: dict[str, Any], owner: str, name: str, wanted: str) -> dict[str, Any]:
-    """The arguments of the entry ``name`` under ``env_wrapper`` or ``callback``, to be changed in place."""
+def _arguments_of(section: dict[str, Any], owner: str, component: str, option: str) -> dict[str, Any]:
+    """Return the arguments of a wrapper or a callback in ``section``, to be changed in place.
+
+    :param owner: the key that lists it, ``env_wrapper`` or ``callback``.
+    :param component: its dotted name.
+    :param option: the argument that is to be set, for the error message.
+    """
     entries = section.get(owner) or []
-    section[owner] = entries = entries if isinstance(entries, list) else [entries]
+    if not isinstance(entries, list):
+        entries = [entries]
+    section[owner] = entries
     for index, entry in enumerate(entries):
-        if entry in (name, {name: None}):
-            entries[index] = entry = {name: {}}
-        if isinstance(entry, dict) and isinstance(entry.get(name), dict):
-            return entry[name]
-    raise ValueError(f"Cannot set {wanted}: this setting does not use {name}")
+        if entry in (component, {component: None}):  # it is listed without arguments
+            entry = {component: {}}
+            entries[index] = entry
+        if isinstance(entry, dict) and isinstance(entry.get(component), dict):
+            return entry[component]
+    raise ValueError(f"Cannot set {option}: this setting does not use {component}")

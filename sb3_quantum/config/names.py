@@ -1,4 +1,7 @@
-"""The algorithms, policies and classes that a stored agent may name. They are looked up here, and never imported."""
+"""The algorithms, policies and classes that a stored agent may name.
+
+Loading an agent looks its names up in these tables, so that it never has to import what a downloaded file names.
+"""
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
@@ -34,15 +37,20 @@ ALGORITHMS: dict[str, type[BaseAlgorithm]] = {  # by RL Zoo's names
     "ppo_lstm": sb3_contrib.RecurrentPPO,
     "ars": sb3_contrib.ARS,
 }
+# The arguments of an algorithm that are not among a config's `hyperparams`.
 NOT_HYPERPARAMS = ("policy", "policy_kwargs", "env", "seed", "device", "verbose", "tensorboard_log", "_init_setup_model")
-TAKEOVER = "sb3_quantum.UseQuantumDQN"
+TAKEOVER = "sb3_quantum.UseQuantumDQN"  # the callback by which a setting asks for QuantumDQN
 EXTRACTOR = "sb3_quantum.QuantumFeaturesExtractor"
 
+# This package's policies by dotted name. Those for DQN are at the top level, and the others in their algorithm's module.
 POLICIES: dict[str, type[BasePolicy]] = {
-    **{f"sb3_quantum.{name}": kind for name, kind in QuantumDQN.policy_aliases.items() if name not in sb3.DQN.policy_aliases},
-    **{f"{module.__name__}.{name}": getattr(module, name) for module in (qrdqn, ppo, sac, td3) for name in module.__all__},
+    f"sb3_quantum.{name}": policy for name, policy in QuantumDQN.policy_aliases.items() if name not in sb3.DQN.policy_aliases
 }
-# Wrappers that only compute. Others can write files, such as RecordVideo.
+POLICIES |= {
+    f"{module.__name__}.{name}": getattr(module, name) for module in (qrdqn, ppo, sac, td3) for name in module.__all__
+}
+
+# The wrappers that are safe to build, because they only compute. Others, such as RecordVideo, can write files.
 WRAPPERS = (
     ATARI_PROTOCOL,
     ATARI_WRAPPER,
@@ -54,16 +62,22 @@ WRAPPERS = (
 )
 
 
-def full_name(kind: type) -> str:
-    """The name under which pickle and Zoo's saved YAML know a class."""
-    return f"{kind.__module__}.{kind.__qualname__}"
+def full_name(cls: type) -> str:
+    """Return the dotted name under which pickle and RL Zoo's saved YAML files know a class."""
+    return f"{cls.__module__}.{cls.__qualname__}"
 
 
-def _spellings(kinds: Iterable[type], *prefixes: str) -> dict[str, type]:
-    return {name: kind for kind in kinds for name in (*(prefix + kind.__name__ for prefix in prefixes), full_name(kind))}
+def _spellings(classes: Iterable[type], *prefixes: str) -> dict[str, type]:
+    """List each class under its bare name after each of ``prefixes``, and then under its full name."""
+    spellings = {}
+    for cls in classes:
+        for prefix in prefixes:
+            spellings[prefix + cls.__name__] = cls
+        spellings[full_name(cls)] = cls
+    return spellings
 
 
-# Each class under the name by which it is stored, and then under the other names that files use for it.
+# The order matters: a class is stored under the first of its names. The others are those that files use for it.
 CLASSES: dict[str, type] = {
     **OPTIMIZERS,
     **_spellings(OPTIMIZERS.values(), "torch.optim.", "th.optim."),
@@ -81,15 +95,17 @@ def names_a_class(key: object) -> bool:
 
 
 def known_class(name: str) -> type | None:
+    """Return the class that ``CLASSES`` lists under ``name``, or ``None``. An optimizer's short name may be in any case."""
     return CLASSES.get(name) or OPTIMIZERS.get(name.lower())
 
 
-def class_name(kind: type) -> str:
-    return next((name for name, known in CLASSES.items() if known is kind), full_name(kind))
+def class_name(cls: type) -> str:
+    """Return the name under which a class is stored."""
+    return next((name for name, known in CLASSES.items() if known is cls), full_name(cls))
 
 
 def class_names(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """The options that name a class, at any depth, each with that name."""
+    """Yield the key and the value of each option that names a class, at any depth of ``options``."""
     for key, value in options.items():
         if isinstance(value, Mapping) and key != "circuit_kwargs":
             yield from class_names(value)
@@ -98,17 +114,28 @@ def class_names(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def known_policies(algo: str) -> dict[str, type[BasePolicy]]:
-    """SB3's short names for ``algo``, and this package's policies."""
+    """Return the policies that need no import, by name: SB3's aliases for ``algo``, and all of this package's policies."""
     return ALGORITHMS[algo].policy_aliases | POLICIES
 
 
 def policy_name(algo: str, name: str) -> str:
-    """The usual name of the policy class whose full name is ``name``."""
-    return next((usual for usual, kind in known_policies(algo).items() if full_name(kind) == name), name)
+    """Shorten the full name of a policy class.
+
+    :param algo: RL Zoo's name for the algorithm.
+    :param name: the class's :func:`full_name`.
+    :return: the name that a setting would use, such as ``MlpPolicy``. For a class that is not known, it is ``name``.
+    """
+    return next((alias for alias, policy in known_policies(algo).items() if full_name(policy) == name), name)
 
 
 def policy_class(algo: str, name: str) -> type[BasePolicy]:
-    """The policy that a setting names. One that is not known is imported."""
+    """Find the policy that a setting names.
+
+    :param algo: RL Zoo's name for the algorithm.
+    :param name: one of the :func:`known_policies`, or any other dotted name, which is then imported.
+    :return: the policy's class.
+    :raises ValueError: if there is no such policy.
+    """
     known = known_policies(algo)
     if name in known:
         return known[name]
@@ -121,12 +148,13 @@ def policy_class(algo: str, name: str) -> type[BasePolicy]:
 
 
 def without_hidden_layers(algo: str) -> list[int] | dict[str, list[int]]:
-    """``WithoutHiddenLayers`` as the plain ``net_arch`` that means the same to ``algo``."""
+    """Return the plain ``net_arch`` that means the same to ``algo`` as ``WithoutHiddenLayers`` does."""
+    # The critics of SAC, TD3 and their kin take the action as an input, and so keep their hidden layers.
     critic_takes_action = "action_noise" in hyperparameter_defaults(algo)
     return {"pi": [], "qf": WithoutHiddenLayers()["qf"]} if critic_takes_action else []
 
 
 def hyperparameter_defaults(algo: str) -> dict[str, Any]:
-    """The arguments of ``algo`` that a setting can give, with SB3's defaults."""
+    """Return the arguments of ``algo`` that a setting can give, each with SB3's default, in a new dict."""
     parameters = inspect.signature(ALGORITHMS[algo]).parameters
     return {name: parameter.default for name, parameter in parameters.items() if name not in NOT_HYPERPARAMS}

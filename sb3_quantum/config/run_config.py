@@ -1,4 +1,4 @@
-"""``RunConfig``: all that says which experiment a run is."""
+"""``RunConfig``: the complete description of one experiment, and its stored form."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +28,7 @@ ZOO_KEYS = (
     "monitor_kwargs",
 )
 MOST_COMPONENTS = 32  # wrappers or callbacks
+# The checks on a stored circuit.
 CIRCUIT_KEYS: limits.Table = {
     "n_qubits": checks.integer,
     "inputs": limits.list_of(limits.text),
@@ -38,19 +39,23 @@ CIRCUIT_KEYS: limits.Table = {
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig(Frozen):
-    """One experiment. It is made once, from a setting or from a model, and is stored with all that comes of it.
+    """One experiment. It is made once, from a setting or from a model, and is stored with everything that it produces.
 
-    Making one imports and runs nothing, so any stored one can be read.
+    Making a config imports nothing and runs nothing, so it is safe to read any stored one.
 
     :param algo: RL Zoo's name for the algorithm.
-    :param policy: one of SB3's short names, or a dotted one.
-    :param policy_kwargs: with classes by name. It is text only if it is Python that has to be run.
-    :param circuit: the user's own circuit, as ``policy_kwargs`` gave it when this was made.
+    :param env: the env with all its wrappers.
+    :param policy: one of SB3's aliases, such as ``MlpPolicy``, or a dotted name.
+    :param policy_kwargs: the policy's arguments, with classes by name. They are text only if they are code that has to be run.
+    :param circuit: the user's own circuit in its stored form, as it was when this config was made.
     :param hyperparams: the algorithm's other arguments, as a setting writes them.
-    :param learner: ``QuantumDQN``'s own options, or ``None`` for SB3's own class.
-    :param callbacks: the setting's other callbacks.
-    :param steps: the length of the run. For an exported agent, the steps that it has trained for.
-    :param setting: with ``overrides``, what the user calls this experiment. They do not make it another one.
+    :param learner: ``QuantumDQN``'s own options, or ``None`` to train with SB3's own class.
+    :param callbacks: the setting's callbacks, apart from ``UseQuantumDQN``.
+    :param n_envs: the number of envs that are stepped together.
+    :param seed: the seed of everything random.
+    :param steps: the length of the run. For an exported agent, it is the number of steps that it has trained for.
+    :param setting: the name of the setting's file. It labels the experiment, and is ignored when configs are compared.
+    :param overrides: the dotted keys that the user has changed. They too only label it: the other fields have their effect.
     """
 
     algo: str
@@ -69,16 +74,22 @@ class RunConfig(Frozen):
 
     @classmethod
     def from_section(cls, section: Options, *, algo: str, env_id: str, packages: Sequence[str] = (), **others: Any) -> Self:
-        """Read one env's section of a Zoo file, without its ``n_timesteps``. ``others`` are the remaining fields.
+        """Read one env's section of a file in RL Zoo's format.
 
+        :param section: the section, without its ``n_timesteps``.
+        :param algo: RL Zoo's name for the algorithm.
+        :param env_id: the env's id.
+        :param packages: the modules that register the env.
+        :param others: the fields that a section does not hold, such as ``seed`` and ``steps``.
+        :return: the config. ``config.validate`` checks its values.
         :raises ValueError: if a key's value has the wrong shape.
         """
         section = {key: expression_as_data(key, value) for key, value in section.items()}
         if not isinstance(section.get("policy"), str):
             raise ValueError("The setting must name its `policy`")
-        options = section.get("policy_kwargs")
+        policy_kwargs = section.get("policy_kwargs")
         callbacks = _components(section, "callback")
-        stack = section.get("frame_stack")
+        frame_stack = section.get("frame_stack")
         env = EnvRecipe(
             env_id,
             kwargs=_mapping(section, "env_kwargs"),
@@ -86,14 +97,14 @@ class RunConfig(Frozen):
             wrappers=_components(section, "env_wrapper"),
             vec_wrappers=_components(section, "vec_env_wrapper"),
             normalize=_normalize_kwargs(section),
-            frame_stack=None if stack is None else checks.integer("frame_stack", stack, maximum=MOST_STACKED),
+            frame_stack=None if frame_stack is None else checks.integer("frame_stack", frame_stack, maximum=MOST_STACKED),
             packages=tuple(packages),
         )
         return cls(
             algo=checks.choice("algorithm", algo, ALGORITHMS),
             env=env,
             policy=section["policy"],
-            policy_kwargs=options if isinstance(options, str) else _mapping(section, "policy_kwargs"),
+            policy_kwargs=policy_kwargs if isinstance(policy_kwargs, str) else _mapping(section, "policy_kwargs"),
             hyperparams={key: value for key, value in section.items() if key not in (*ZOO_KEYS, "policy", "policy_kwargs")},
             learner=next((callback.kwargs for callback in callbacks if callback.name == TAKEOVER), None),
             callbacks=tuple(callback for callback in callbacks if callback.name != TAKEOVER),
@@ -102,30 +113,37 @@ class RunConfig(Frozen):
         )
 
     def section(self) -> dict[str, Any]:
-        """The section that ``from_section`` reads as this, with only the keys that say something."""
+        """Return this config as a section in RL Zoo's format, which :meth:`from_section` reads back."""
         takeover = () if self.learner is None else (Component(TAKEOVER, self.learner),)
+        normalize = None if self.env.normalize is None else (self.env.normalize or True)  # `true` means the default arguments
         optional = {
             "policy_kwargs": self.policy_kwargs,
-            "n_envs": self.n_envs != 1 and self.n_envs,
+            "n_envs": None if self.n_envs == 1 else self.n_envs,
             "env_kwargs": self.env.kwargs,
             "monitor_kwargs": self.env.monitor_kwargs,
             "env_wrapper": _entries(self.env.wrappers),
             "vec_env_wrapper": _entries(self.env.vec_wrappers),
-            "normalize": self.env.normalize is not None and (self.env.normalize or True),
+            "normalize": normalize,
             "frame_stack": self.env.frame_stack,
             "callback": _entries((*takeover, *self.callbacks)),
         }
-        return thaw({"policy": self.policy, **{key: value for key, value in optional.items() if value}, **self.hyperparams})
+        in_use = {key: value for key, value in optional.items() if value}
+        return thaw({"policy": self.policy, **in_use, **self.hyperparams})
 
     @classmethod
     def from_json(cls, data: Options) -> Self:
-        """Read the stored form. Run folders of format version 1 have it too, without ``gym_packages`` and ``circuit``.
+        """Read the stored form, which ``docs/formats.md`` describes.
 
+        :param data: the result of :meth:`to_json`. In format version 1 it lacks ``gym_packages`` and ``circuit``.
+        :return: the config.
         :raises ValueError: if a key is missing, or its value has the wrong shape.
         """
-        for key, kind in (("algo", str), ("env", str), ("setting", str), ("hyperparams", Mapping), ("overrides", Mapping)):
-            if not isinstance(data.get(key), kind):
-                raise ValueError(f"{key!r} is missing, or is not {'text' if kind is str else 'a mapping'}")
+        for key in ("algo", "env", "setting"):
+            if not isinstance(data.get(key), str):
+                raise ValueError(f"{key!r} is missing, or is not text")
+        for key in ("hyperparams", "overrides"):
+            if not isinstance(data.get(key), Mapping):
+                raise ValueError(f"{key!r} is missing, or is not a mapping")
         if "seed" not in data:
             raise ValueError("'seed' is missing")
         return cls.from_section(
@@ -141,6 +159,7 @@ class RunConfig(Frozen):
         )
 
     def to_json(self) -> dict[str, Any]:
+        """Return the stored form, which :meth:`from_json` reads back."""
         return {
             "setting": self.setting,
             "overrides": thaw(self.overrides),
@@ -155,31 +174,40 @@ class RunConfig(Frozen):
 
     @property
     def network_is_data(self) -> bool:
-        """Whether ``policy_kwargs`` can be built without running Python, or unpickling an object that Zoo was given."""
-        return isinstance(self.policy_kwargs, Mapping) and f'"{OBJECT_MARK}' not in json.dumps(
-            thaw(self.policy_kwargs), default=str
-        )
+        """Whether ``policy_kwargs`` is plain data: neither Python code, nor holding objects that RL Zoo has pickled."""
+        if not isinstance(self.policy_kwargs, Mapping):
+            return False
+        # Reading RL Zoo's files has replaced each object with text that begins with OBJECT_MARK.
+        return f'"{OBJECT_MARK}' not in json.dumps(thaw(self.policy_kwargs), default=str)
 
     @property
     def depends_on_length(self) -> bool:
-        """Whether ``steps`` changes what happens before the end: through a schedule, or perhaps a callback of the user's."""
-        if self.callbacks or any(isinstance(self.hyperparams.get(key), str) for key in SCHEDULED):
+        """Whether ``steps`` may change what happens before the end, through a schedule or a callback of the user's."""
+        has_schedule = any(isinstance(self.hyperparams.get(key), str) for key in SCHEDULED)
+        if self.callbacks or has_schedule:
             return True
+        # Epsilon decays over a fraction of the run, unless `exploration_steps` fixes its duration.
         if self.learner is not None:
             return {**OPTIONS, **self.learner}["exploration_steps"] is None
         return "exploration_fraction" in hyperparameter_defaults(self.algo)
 
     def identity(self) -> dict[str, Any]:
-        """What makes it this experiment, apart from its seed and its length."""
+        """Return all that defines the experiment, apart from its seed and its length. The keys appear in error messages."""
         return {"algo": self.algo, "env": self.env.id, "the circuit's digest": fingerprint(self.circuit), **self.section()}
 
     def changes_from(self, earlier: "RunConfig") -> list[str]:
-        """In words, how this differs from ``earlier``, other than in length."""
-        old, new = (config.identity() | {"seed": config.seed} for config in (earlier, self))
+        """Compare this config with another, ignoring their lengths.
+
+        :param earlier: the other config.
+        :return: one phrase for each difference, such as ``gamma was 0.99, and is now 0.9``.
+        """
+        old = earlier.identity() | {"seed": earlier.seed}
+        new = self.identity() | {"seed": self.seed}
         return list(_differences(old, new))
 
 
-def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
+def _differences(old: object, new: object, key: str = "") -> Iterator[str]:
+    """Walk two nested dicts, and describe each dotted key at which they differ."""
     if isinstance(old, dict) and isinstance(new, dict):
         for name in sorted(old.keys() | new.keys()):
             yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
@@ -188,16 +216,21 @@ def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
 
 
 def _mapping(section: Options, key: str) -> Options:
+    """Return the mapping under ``key``, which is empty if the key is missing or null."""
     return limits.optional(limits.mapping)(key, section.get(key)) or {}
 
 
 def _circuit(data: Options) -> Options | None:
-    """A stored circuit, with as much checked as it takes to compare two. Its gates are checked when it is built."""
+    """Return the stored circuit, checked as far as comparing two needs. Its gates are checked when it is built."""
     circuit = _mapping(data, "circuit")
-    return limits.checked(dict.fromkeys(CIRCUIT_KEYS) | dict(circuit), CIRCUIT_KEYS, "circuit.") if circuit else None
+    if not circuit:
+        return None
+    required = dict.fromkeys(CIRCUIT_KEYS)  # a missing key is checked as None, and so is refused
+    return limits.checked(required | dict(circuit), CIRCUIT_KEYS, "circuit.")
 
 
 def _normalize_kwargs(section: Options) -> Options | None:
+    """Return the arguments of ``VecNormalize``, or ``None`` for none. As in RL Zoo, it takes the algorithm's ``gamma``."""
     if section.get("normalize") in (None, False):
         return None
     kwargs = {} if section["normalize"] is True else _mapping(section, "normalize")
@@ -205,22 +238,25 @@ def _normalize_kwargs(section: Options) -> Options | None:
 
 
 def _components(section: Options, key: str) -> tuple[Component, ...]:
-    """Zoo takes one entry or a list of them. An entry is a name, or a name with its arguments."""
+    """Read the wrappers or callbacks under ``key``: one entry or a list, each a name or ``{name: arguments}``."""
     entries = section.get(key) or []
-    entries = entries if isinstance(entries, list | tuple) else [entries]
+    if not isinstance(entries, list | tuple):
+        entries = [entries]
     if len(entries) > MOST_COMPONENTS:
         raise ValueError(f"{key} can have at most {MOST_COMPONENTS} entries, not {len(entries):,}")
-    found = []
+    components = []
     for entry in entries:
         if isinstance(entry, str):
-            found.append(Component(entry))
+            components.append(Component(entry))
         elif isinstance(entry, Mapping) and len(entry) == 1:
             ((name, kwargs),) = entry.items()
-            found.append(Component(str(name), limits.optional(limits.mapping)(f"{key}.{name}", kwargs) or {}))
+            kwargs = limits.optional(limits.mapping)(f"{key}.{name}", kwargs)
+            components.append(Component(str(name), kwargs or {}))
         else:
             raise ValueError(f"An entry of {key} must be a name, or a name with its arguments, not {entry!r:.80}")
-    return tuple(found)
+    return tuple(components)
 
 
 def _entries(components: Sequence[Component]) -> list[str | Options]:
+    """Write wrappers or callbacks as :func:`_components` reads them."""
     return [{each.name: each.kwargs} if each.kwargs else each.name for each in components]

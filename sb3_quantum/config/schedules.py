@@ -1,4 +1,8 @@
-"""Schedules as a setting writes them: a number, ``lin_1e-3``, or for a stored agent ``custom_1e-3``."""
+"""Schedules in their written form.
+
+A number is a constant, and ``lin_1e-3`` falls linearly from that value to 0. A stored agent can also have ``custom_1e-3``,
+for any other schedule that began at that value.
+"""
 
 import math
 import operator
@@ -10,7 +14,7 @@ from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_quantum import checks
 
-SCHEDULED = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
+SCHEDULED = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")  # the hyperparameters that take a schedule
 LINEAR = "lin_"
 CUSTOM = "custom_"
 
@@ -21,7 +25,13 @@ class NotRestoredError(ValueError):
 
 @dataclass
 class Unrestored:
-    """The schedule of an agent that can play, but cannot go on as it was trained. Saved models name this class."""
+    """The schedule of an agent that can play, but cannot be trained further as it was. It raises once training begins.
+
+    Saved models refer to this class and its fields by name.
+
+    :param first: the schedule's first value, which SB3 asks for when it builds the optimizer.
+    :param missing: what could not be restored, for the error message.
+    """
 
     first: float
     missing: str
@@ -36,21 +46,32 @@ class Unrestored:
 
 
 def read_schedule(name: str, value: float | str) -> float | Schedule:
-    """:raises ValueError: if ``value`` is neither a number nor one of the two forms of text."""
+    """Read a schedule's written form.
+
+    :param name: the hyperparameter's name, for the error message.
+    :param value: a number, ``lin_FIRST`` or ``custom_FIRST``.
+    :return: the number, or a function of the remaining progress, which falls from 1 to 0.
+    :raises ValueError: if ``value`` is none of these.
+    """
     text = value.lower() if isinstance(value, str) else ""
     if text.startswith(LINEAR):
-        return partial(operator.mul, checks.number(f"The first value of {name} ({value})", text.removeprefix(LINEAR)))
+        first = checks.number(f"The first value of {name} ({value})", text.removeprefix(LINEAR))
+        return partial(operator.mul, first)  # first * progress_remaining
     if text.startswith(CUSTOM):
         return Unrestored(checks.number(name, text.removeprefix(CUSTOM)), f"a schedule of its own for {name}")
     return checks.number(name, value)
 
 
 def write_schedule(schedule: Schedule) -> float | str:
-    """The written form of any function of the remaining progress, told from its values."""
-    progress = np.linspace(1, 0, 1_001).tolist()
+    """Find a schedule's written form, by sampling its values.
+
+    :param schedule: any function of the remaining progress.
+    :return: a number if it is constant, ``lin_FIRST`` if it falls linearly to 0, and otherwise ``custom_FIRST``.
+    :raises NotRestoredError: if the schedule is :class:`Unrestored`.
+    """
     first = float(schedule(1.0))
-    values = [float(schedule(remaining)) for remaining in progress]
-    if all(value == first for value in values):
+    samples = {progress: float(schedule(progress)) for progress in np.linspace(1, 0, 1_001).tolist()}
+    if all(value == first for value in samples.values()):
         return first
-    linear = all(math.isclose(v, first * p, abs_tol=1e-9 * first) for v, p in zip(values, progress, strict=True))
-    return f"{LINEAR if linear else CUSTOM}{first!r}"
+    is_linear = all(math.isclose(value, first * progress, abs_tol=1e-9 * first) for progress, value in samples.items())
+    return f"{LINEAR if is_linear else CUSTOM}{first!r}"

@@ -1,4 +1,4 @@
-"""The thesis's sixteen settings and its results: the one source of the YAML files, the sweep preset and the report."""
+"""The thesis's sixteen settings and its results. The YAML files, the sweep preset and the report all take them from here."""
 
 from typing import NamedTuple
 
@@ -9,8 +9,10 @@ STEPS_PER_UPDATE = 4  # the thesis's plots say "steps", and its code logs update
 
 
 class Setting(NamedTuple):
+    """One of the thesis's settings, by what sets it apart from the others."""
+
     network: str  # hybrid, classical or nature
-    size: int  # qubits and layers; the classical bottleneck is its square
+    size: int  # the number of qubits, and of layers; the classical bottleneck has size**2 units
     head_lr: float
     reward_scale: int
     breakout: str  # the final score, as the thesis's text gives it
@@ -37,15 +39,32 @@ SETTINGS = {
     "nature": Setting("nature", 0, 2.5e-4, 1, "far above all"),
 }
 
-# On Pong: (the runs that learned, all runs, the point on the thesis's axis by which those had reached about 20)
-PONG_RESULTS = {"hybrid": (4, 5, 400_000), "classical": (4, 11, STEPS), "nature": (4, 5, 200_000)}
+
+class PongResult(NamedTuple):
+    """The thesis's result for one setting on Pong."""
+
+    learned: int  # the number of runs that reached a score of about 20
+    runs: int
+    reached_by: int  # the point on the thesis's x axis by which they had
+
+
+PONG_RESULTS = {
+    "hybrid": PongResult(4, 5, 400_000),
+    "classical": PongResult(4, 11, STEPS),
+    "nature": PongResult(4, 5, 200_000),
+}
 
 
 def published(setting: str, env_id: str) -> tuple[str, int] | None:
-    """The thesis's score, and the point on its axis that the score belongs to."""
+    """Look up the result that the thesis reports.
+
+    :param setting: the setting's name.
+    :param env_id: the env's id.
+    :return: the score in words, and the point on the thesis's x axis that it belongs to. ``None`` if it reports none.
+    """
     if env_id == BREAKOUT and setting in SETTINGS:
         return SETTINGS[setting].breakout, STEPS
     if env_id == PONG and setting in PONG_RESULTS:
-        learned, runs, point = PONG_RESULTS[setting]
-        return f"about 20, in {learned} of {runs} runs", point
+        result = PONG_RESULTS[setting]
+        return f"about 20, in {result.learned} of {result.runs} runs", result.reached_by
     return None

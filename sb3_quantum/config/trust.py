@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from sb3_quantum.config import names
 from sb3_quantum.config.run_config import RunConfig
 from sb3_quantum.config.schedules import Unrestored, read_schedule
 from sb3_quantum.plain import thaw
 
-# What only training needs, with the key of its arguments.
+# The options that name a class which only training needs, each with the option that holds the class's arguments.
 TRAINING_CLASSES = {
     "optimizer_class": "optimizer_kwargs",
     "replay_buffer_class": "replay_buffer_kwargs",
@@ -18,35 +19,51 @@ TRAINING_CLASSES = {
 
 
 def without_training_code(config: RunConfig) -> tuple[RunConfig, Unrestored | None]:
-    """Drop the code that an agent does not need to play: an optimizer, a buffer or an action noise of the user's own.
+    """Drop the code that an agent does not need to play: callbacks, and the user's own optimizer, buffer or action noise.
 
-    :return: the rest, and if anything was dropped, a learning rate that refuses further training.
+    :param config: a stored experiment.
+    :return: the config without that code, and a learning rate that refuses further training. The second is ``None`` if
+        only callbacks were dropped, or nothing was.
     """
     hyperparams = thaw(config.hyperparams)
     policy_kwargs = thaw(config.policy_kwargs)
-    dropped = []
-    for options in (hyperparams, policy_kwargs) if isinstance(policy_kwargs, dict) else (hyperparams,):
-        for key, arguments in TRAINING_CLASSES.items():
-            name = options.get(key)
-            if (name is not None and not names.known_class(str(name))) or isinstance(options.get(arguments), str):
-                dropped.append(f"the {key} {options.pop(key, None)}")
-                options.pop(arguments, None)
+    dropped = _drop_training_classes(hyperparams)
+    if isinstance(policy_kwargs, dict):
+        dropped += _drop_training_classes(policy_kwargs)
     if hyperparams.get("noise_type") == "custom":
         dropped.append("an action_noise of its own")
         hyperparams |= {"noise_type": None, "noise_std": None}
     config = replace(config, hyperparams=hyperparams, policy_kwargs=policy_kwargs, callbacks=())
     if not dropped:
         return config, None
+
     default = names.hyperparameter_defaults(config.algo)["learning_rate"]
-    rate = read_schedule("learning_rate", hyperparams.get("learning_rate", default))
-    return config, Unrestored(rate(1.0) if callable(rate) else rate, " and ".join(dropped))
+    schedule = read_schedule("learning_rate", hyperparams.get("learning_rate", default))
+    first_rate = schedule(1.0) if callable(schedule) else schedule
+    return config, Unrestored(first_rate, " and ".join(dropped))
+
+
+def _drop_training_classes(options: dict[str, Any]) -> list[str]:
+    """Remove each training class that is unknown, or whose arguments are Python code. Return what was removed, in words."""
+    dropped = []
+    for class_key, kwargs_key in TRAINING_CLASSES.items():
+        name = options.get(class_key)
+        is_unknown = name is not None and not names.known_class(str(name))
+        if is_unknown or isinstance(options.get(kwargs_key), str):
+            options.pop(class_key, None)
+            options.pop(kwargs_key, None)
+            dropped.append(f"the {class_key} {name}")
+    return dropped
 
 
 def foreign_code(config: RunConfig, packages: Sequence[str] = ()) -> str | None:
-    """What building ``config`` would have to import or run, in words; ``None`` if nothing.
+    """Find code that building a config would have to import or run.
 
-    :param packages: modules that the user has chosen to import. Wrappers that they define are allowed.
+    :param config: a stored experiment.
+    :param packages: modules that the user has chosen to import. The wrappers that they define are allowed.
+    :return: a phrase that names the first such code, or ``None`` if the config is safe to build.
     """
+    # The network.
     if config.policy not in names.known_policies(config.algo):
         return f"its policy, {config.policy}, is neither this package's nor SB3's"
     if isinstance(config.policy_kwargs, str) or not config.network_is_data:
@@ -58,8 +75,10 @@ def foreign_code(config: RunConfig, packages: Sequence[str] = ()) -> str | None:
     for options in (config.policy_kwargs, extractor_kwargs if isinstance(extractor_kwargs, Mapping) else {}):
         if options.get("circuit") is not None and config.circuit is None:
             return "it has not stored its circuit"
+
+    # The env. Gymnasium's adapters for the old Gym hand `env_id` to its `make`, which imports the module in `module:Env`.
     module, colon, _ = str(config.env.kwargs.get("env_id")).partition(":")
-    if colon and module not in packages:  # Gymnasium's envs for the old Gym hand this argument to its `make`
+    if colon and module not in packages:
         return f"its env would import {module}, which --gym-packages {module} (gym_packages=) would allow"
     for wrapper in (*config.env.wrappers, *config.env.vec_wrappers):
         if wrapper.name not in names.WRAPPERS and not _is_defined_in(wrapper.name, packages):
@@ -69,14 +88,15 @@ def foreign_code(config: RunConfig, packages: Sequence[str] = ()) -> str | None:
 
 
 def packages_needed(config: RunConfig) -> list[str]:
-    """The modules that a user has to allow for the env of ``config`` to be built."""
+    """Return the modules that a user has to allow, with ``--gym-packages``, for the env of ``config`` to be built."""
     wrappers = (*config.env.wrappers, *config.env.vec_wrappers)
     foreign = [wrapper.name.rpartition(".")[0] for wrapper in wrappers if wrapper.name not in names.WRAPPERS]
     return list(dict.fromkeys([*config.env.packages, *foreign]))
 
 
 def _is_defined_in(name: str, packages: Sequence[str]) -> bool:
-    """Whether ``name`` is a class or function of ``packages`` themselves, and not one that they merely import."""
-    module, _, attribute = name.rpartition(".")
-    home = getattr(getattr(sys.modules.get(module), attribute, None), "__module__", None)
-    return any(f"{home}.".startswith(f"{package}.") for package in packages)
+    """Whether one of ``packages`` defines the class or function ``name`` itself, and does not merely import it."""
+    module_name, _, attribute = name.rpartition(".")
+    found = getattr(sys.modules.get(module_name), attribute, None)
+    defining_module = getattr(found, "__module__", None)
+    return any(f"{defining_module}.".startswith(f"{package}.") for package in packages)

@@ -1,4 +1,4 @@
-"""Check a ``RunConfig`` before anything is built of it."""
+"""Check a ``RunConfig`` before anything is built from it."""
 
 import inspect
 from collections.abc import Mapping
@@ -19,16 +19,22 @@ from sb3_quantum.networks.designs import refuse_unsupported
 from sb3_quantum.networks.policy import DesignedPolicy
 from sb3_quantum.plain import Options, thaw
 
-# Options that a Zoo file has to keep among the arguments of a wrapper or a callback.
-NESTED = {"env_wrapper": (ATARI_PROTOCOL, tuple(asdict(Rules()))), "callback": (names.TAKEOVER, tuple(OPTIONS))}
+# The options that a file in RL Zoo's format has to keep among the arguments of a wrapper or a callback.
+# Each key of a section maps to the name of that wrapper or callback, and to the names of its options.
+NESTED = {
+    "env_wrapper": (ATARI_PROTOCOL, tuple(asdict(Rules()))),
+    "callback": (names.TAKEOVER, tuple(OPTIONS)),
+}
 NOISE_KEYS = ("noise_type", "noise_std")  # Zoo's way to give an action_noise
 UNSUPPORTED_OPTIONS = ("use_sde", "ortho_init")  # in our policies' signatures only to be refused
-TQC_QUANTILES = 25  # its policies' default
+TQC_QUANTILES = 25  # the default `n_quantiles` of TQC's policies
 
 
 def validated(config: RunConfig) -> RunConfig:
-    """Return ``config`` with its numbers in their proper types. A policy that is not known is imported.
+    """Check every key and value of a config.
 
+    :param config: the experiment. Its env must be registered. A policy that is not known is imported.
+    :return: the config with its numbers in their proper types.
     :raises ValueError: for an unknown key, a value out of range, or parts that do not go together.
     """
     config.env.require_registered()
@@ -43,9 +49,9 @@ def validated(config: RunConfig) -> RunConfig:
     LearnerOptions.checked(OPTIONS | thaw(config.learner or {}))
     config = replace(
         config,
-        hyperparams=_hyperparams(config),
-        policy_kwargs=_policy_kwargs(config, policy),
-        env=_env(config.env),
+        hyperparams=_checked_hyperparams(config),
+        policy_kwargs=_checked_policy_kwargs(config, policy),
+        env=_checked_env(config.env),
     )
     _check_combinations(config)
     return config
@@ -57,7 +63,7 @@ def fits(algo: str, policy: type[BasePolicy]) -> bool:
 
 
 def accepted_keys(algo: str) -> list[str]:
-    """The keys that a section for ``algo`` can have."""
+    """Return the keys that a setting's section for ``algo`` can have."""
     keys = [*ZOO_KEYS, "policy", "policy_kwargs", *names.hyperparameter_defaults(algo)]
     if "action_noise" in keys:
         keys.remove("action_noise")
@@ -65,46 +71,59 @@ def accepted_keys(algo: str) -> list[str]:
     return keys
 
 
-def _arguments(policy: type[BasePolicy]) -> list[str]:
-    """The names in a policy's signature that ``policy_kwargs`` can give."""
-    parameters = list(inspect.signature(policy).parameters.values())[2:]  # after the two spaces
-    return [p.name for p in parameters if p.kind is not p.VAR_KEYWORD and p.name != "lr_schedule"]
+def _signature_options(policy: type[BasePolicy]) -> list[str]:
+    """Return the names in a policy's signature that ``policy_kwargs`` can give."""
+    parameters = list(inspect.signature(policy).parameters.values())[2:]  # the algorithm passes the two spaces
+    return [each.name for each in parameters if each.kind is not each.VAR_KEYWORD and each.name != "lr_schedule"]
+
+
+def _is_known(policy: type[BasePolicy], algo: str) -> bool:
+    """Whether the policy is SB3's or ours. A user's class may take further options, or mean other things by their names."""
+    return policy in names.known_policies(algo).values()
 
 
 def _check_keys(config: RunConfig, policy: type[BasePolicy]) -> None:
-    accepted = accepted_keys(config.algo)
-    options = _arguments(policy)
-    tolerated: tuple[str, ...] = ()
+    """Refuse an unknown key among the hyperparameters, the learner's options and ``policy_kwargs``."""
+    policy_options = _signature_options(policy)
+    refused_by_policy: tuple[str, ...] = ()  # the policy itself gives the better error for these
     if issubclass(policy, DesignedPolicy):
-        tolerated = (*UNSUPPORTED_OPTIONS, "net_arch")  # the policy itself says why it refuses them
-        options = [name for name in (*policy.design_class.option_names(), *options) if name not in tolerated]
+        refused_by_policy = (*UNSUPPORTED_OPTIONS, "net_arch")
+        all_options = (*policy.design_class.option_names(), *policy_options)
+        policy_options = [name for name in all_options if name not in refused_by_policy]
 
+    accepted = accepted_keys(config.algo)
     for key in config.hyperparams:
-        if key in accepted:
-            continue
-        if key in options:
-            raise ValueError(f"Unknown key {key!r}. Did you mean 'policy_kwargs.{key}'?")
-        for section, (name, nested) in NESTED.items():
-            if key in nested:
-                raise ValueError(f"In a file, {key} belongs under `{section}`, as an argument of {name}")
-        known = [*accepted, *(option for _, nested in NESTED.values() for option in nested)]
-        known += [f"policy_kwargs.{option}" for option in options]
-        raise ValueError(f"Unknown key {key!r} for the algorithm {config.algo}. {checks.suggest(key, known)}")
+        if key not in accepted:
+            raise ValueError(_unknown_key_message(key, config.algo, policy_options))
 
     for key in config.learner or ():
         if key not in OPTIONS:
             raise ValueError(f"{names.TAKEOVER} has no option {key!r}. {checks.suggest(key, OPTIONS)}")
-    is_known = policy in names.known_policies(config.algo).values()  # a user's class may pass further options on
-    for key in config.policy_kwargs if is_known and isinstance(config.policy_kwargs, Mapping) else ():
-        if key not in (*options, *tolerated):
-            raise ValueError(f"Unknown key 'policy_kwargs.{key}'. {checks.suggest(key, options)}")
+
+    if _is_known(policy, config.algo) and isinstance(config.policy_kwargs, Mapping):
+        for key in config.policy_kwargs:
+            if key not in (*policy_options, *refused_by_policy):
+                raise ValueError(f"Unknown key 'policy_kwargs.{key}'. {checks.suggest(key, policy_options)}")
 
 
-def _hyperparams(config: RunConfig) -> dict[str, Any]:
+def _unknown_key_message(key: str, algo: str, policy_options: list[str]) -> str:
+    """Say where a misplaced key belongs, or else which known key it resembles."""
+    if key in policy_options:
+        return f"Unknown key {key!r}. Did you mean 'policy_kwargs.{key}'?"
+    known = accepted_keys(algo)
+    for owner, (component, options) in NESTED.items():
+        if key in options:
+            return f"In a file, {key} belongs under `{owner}`, as an argument of {component}"
+        known += options
+    known += [f"policy_kwargs.{option}" for option in policy_options]
+    return f"Unknown key {key!r} for the algorithm {algo}. {checks.suggest(key, known)}"
+
+
+def _checked_hyperparams(config: RunConfig) -> dict[str, Any]:
     defaults = names.hyperparameter_defaults(config.algo)
-    table = {**limits.HYPERPARAMS, **dict.fromkeys(SCHEDULED, _schedule)}
+    table = {**limits.HYPERPARAMS, **dict.fromkeys(SCHEDULED, _checked_schedule)}
     if defaults.get("ent_coef") == "auto":
-        table["ent_coef"] = limits.learned_weight
+        table["ent_coef"] = limits.learned_ent_coef
     # An argument may be null only if that is its default.
     table = {key: limits.optional(check) if defaults.get(key) is None else check for key, check in table.items()}
     values = limits.checked(thaw(config.hyperparams), table)
@@ -113,24 +132,30 @@ def _hyperparams(config: RunConfig) -> dict[str, Any]:
     return values
 
 
-def _schedule(name: str, value: Any) -> float | str:
+def _checked_schedule(name: str, value: float | str) -> float | str:
+    """Return a constant as a number, and any other schedule in its written form."""
     schedule = read_schedule(name, value)
     return value if callable(schedule) else schedule
 
 
-def _policy_kwargs(config: RunConfig, policy: type[BasePolicy]) -> Options | str:
+def _checked_policy_kwargs(config: RunConfig, policy: type[BasePolicy]) -> Options | str:
     options = thaw(config.policy_kwargs)
-    if isinstance(options, str):
+    if isinstance(options, str):  # Python code, which only running can check
         return options
+
+    # One of our policies hands the options that are not in its signature to its design, which checks them.
     if issubclass(policy, DesignedPolicy):
         refuse_unsupported(use_sde=config.hyperparams.get("use_sde") is True)
-        own = _arguments(policy)
-        policy.design_class.from_options({key: value for key, value in options.items() if key not in own})
-    if policy in names.known_policies(config.algo).values():  # a user's class may mean other things by the same names
+        in_signature = _signature_options(policy)
+        policy.design_class.from_options({key: value for key, value in options.items() if key not in in_signature})
+
+    if _is_known(policy, config.algo):
         options = limits.checked(options, limits.POLICY, "policy_kwargs.")
         arch = options.get("net_arch")
-        if isinstance(arch, list) and arch and isinstance(arch[0], dict) and not issubclass(policy, ActorCriticPolicy):
-            raise ValueError(f"Under {config.algo}, a list in policy_kwargs.net_arch can hold only widths, not {arch[0]!r}")
+        is_legacy_arch = isinstance(arch, list) and arch and isinstance(arch[0], dict)  # [dict(pi=..., vf=...)]
+        if is_legacy_arch and not issubclass(policy, ActorCriticPolicy):
+            found = options["net_arch"][0]
+            raise ValueError(f"Under {config.algo}, a list in policy_kwargs.net_arch can hold only widths, not {found!r}")
         _check_arguments(options, "optimizer", limits.OPTIMIZER)
         _check_arguments(options, "features_extractor", limits.EXTRACTOR)
     return options
@@ -144,21 +169,24 @@ def _check_arguments(options: dict[str, Any], part: str, table: limits.Table) ->
         options[key] = limits.checked(limits.mapping(key, options[key]), table, f"{key}.")
 
 
-def _env(env: EnvRecipe) -> EnvRecipe:
-    Rules.from_options(dict(env.rules))
-    wrappers = [
-        replace(each, kwargs=limits.checked(each.kwargs, limits.ATARI_WRAPPER)) if each.name == ATARI_WRAPPER else each
-        for each in env.wrappers
-    ]
+def _checked_env(env: EnvRecipe) -> EnvRecipe:
+    Rules.from_options(dict(env.rules))  # checks the arguments of AtariProtocol
+    wrappers = []
+    for wrapper in env.wrappers:
+        if wrapper.name == ATARI_WRAPPER:
+            wrapper = replace(wrapper, kwargs=limits.checked(wrapper.kwargs, limits.ATARI_WRAPPER))
+        wrappers.append(wrapper)
+    env_table = limits.ATARI_ENV if is_atari(env.id) else limits.ENV
     return replace(
         env,
-        kwargs=limits.checked(thaw(env.kwargs), limits.ATARI_ENV if is_atari(env.id) else limits.ENV, "env_kwargs."),
+        kwargs=limits.checked(thaw(env.kwargs), env_table, "env_kwargs."),
         wrappers=tuple(wrappers),
-        normalize=env.normalize and limits.checked(env.normalize, limits.NORMALIZE, "normalize."),
+        normalize=None if env.normalize is None else limits.checked(env.normalize, limits.NORMALIZE, "normalize."),
     )
 
 
 def _check_combinations(config: RunConfig) -> None:
+    """Refuse values that are each valid, but do not go together."""
     values = names.hyperparameter_defaults(config.algo) | dict(config.hyperparams)
     if values.get("noise_type") is not None and values.get("noise_std") is None:
         raise ValueError("noise_type needs a noise_std")

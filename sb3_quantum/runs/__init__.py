@@ -1,1 +1,1 @@
-"""Run folders: training that survives being killed, and sweeps of it."""
+"""Run folders: training that can be resumed after any stop, and sweeps of many runs, on one machine or on Slurm."""

@@ -1,4 +1,4 @@
-"""Stop on a signal, but only where the work can be saved."""
+"""Stop on a signal, but only at a point where the work can be saved."""
 
 import signal
 import threading
@@ -15,15 +15,19 @@ class Stopped(Exception):
 
 
 class Interrupted(Stopped):
-    """A signal stopped the run, after a checkpoint was saved."""
+    """A signal stopped the work, after it was saved.
+
+    :param signal_number: the signal.
+    :param where: when the work stopped, as a phrase for the message.
+    """
 
     def __init__(self, signal_number: int, where: str) -> None:
         super().__init__(f"Stopped by {signal.Signals(signal_number).name} {where}. The same command resumes.")
         self.signal_number = signal_number
 
 
-class _Caught(list[int]):
-    """A signal handler that only keeps the signals' numbers."""
+class _SignalRecorder(list[int]):
+    """A signal handler that only appends each signal's number to itself."""
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         self.append(number)
@@ -31,16 +35,18 @@ class _Caught(list[int]):
 
 @contextmanager
 def catching_signals() -> Iterator[list[int]]:
-    """Collect the signals that ask for a stop, for the caller to act on when it is safe.
+    """Record the signals that ask for a stop, so that the caller can act on them when that is safe.
 
-    Nested uses share one list, so a signal that comes as the inner work ends still stops the outer.
+    :return: a context manager that gives the list to which the signals are added. Nested uses share one list, so a signal
+        that arrives as the inner work ends still stops the outer work.
     """
-    outer = signal.getsignal(signal.SIGTERM)
-    caught = outer if isinstance(outer, _Caught) else _Caught()
-    in_main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, caught) for number in STOP_SIGNALS if in_main}
+    current = signal.getsignal(signal.SIGTERM)
+    recorder = current if isinstance(current, _SignalRecorder) else _SignalRecorder()
+    previous_handlers = {}
+    if threading.current_thread() is threading.main_thread():  # no other thread can set handlers
+        previous_handlers = {number: signal.signal(number, recorder) for number in STOP_SIGNALS}
     try:
-        yield caught
+        yield recorder
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)

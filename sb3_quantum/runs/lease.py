@@ -1,7 +1,7 @@
-"""One process at a time in a folder, also on a shared file system whose ``flock`` is missing or local to each node.
+"""Let one process at a time into a folder, also on a shared file system whose ``flock`` is missing or local to each node.
 
-The holder keeps touching a marker file. A marker that has stood still for ``LEASE_SECONDS`` can be taken over, and so
-can one whose process has ended on this machine.
+The holder of a lease keeps touching a marker file, as a heartbeat. Another process can take the lease over once the marker has
+not changed for ``LEASE_SECONDS``, or at once if the holder ran on the same machine and has ended.
 """
 
 import sys
@@ -26,7 +26,11 @@ class LostLeaseError(OSError):
 
 
 class Lease:
-    """The right to write to ``folder``, which must exist. With another ``marker``, the right to a part of its work."""
+    """The right to write to a folder.
+
+    :param folder: the folder, which must exist.
+    :param marker: the name of the marker file. Leases with different markers are independent of each other.
+    """
 
     def __init__(self, folder: Path, marker: str = MARKER) -> None:
         self.folder = folder
@@ -40,7 +44,7 @@ class Lease:
             return None
 
     def is_taken(self) -> bool:
-        """Whether a process seems to be at work there. This does not wait, and so relies on the machines' clocks."""
+        """Whether a process seems to hold the lease. This does not wait for a heartbeat, so it relies on the clocks."""
         heartbeat = self._last_heartbeat()
         if heartbeat is None or time.time() - heartbeat > LEASE_SECONDS:
             return False
@@ -52,34 +56,40 @@ class Lease:
 
     @contextmanager
     def held(self, *, in_turn: bool = False) -> Iterator[None]:
-        """Hold the folder. If another process has it, wait until that shows a sign of life or its lease runs out.
+        """Hold the lease within a ``with`` block.
 
-        :param in_turn: wait for a living holder too.
-        :raises BusyError: at such a sign of life.
+        If another process has it, watch its marker until a heartbeat shows that it is alive, or until its lease runs out.
+
+        :param in_turn: wait for a holder that is alive too, and do not raise.
+        :raises BusyError: if the holder is alive.
         """
         heartbeat = self._last_heartbeat()
-        still_since = time.monotonic()
-        said_so = False
+        unchanged_since = time.monotonic()
+        has_told_user = False
         while not self._lock.is_locked:
             try:
-                self._lock.acquire(timeout=1.5 * HEARTBEAT_SECONDS)
+                self._lock.acquire(timeout=1.5 * HEARTBEAT_SECONDS)  # long enough to see a living holder's next heartbeat
             except Timeout:
-                if (latest := self._last_heartbeat()) != heartbeat:
+                latest = self._last_heartbeat()
+                if latest != heartbeat:
                     if not in_turn:
                         raise BusyError(f"Another process is already training in {self.folder}") from None
                     heartbeat = latest
-                    still_since = time.monotonic()
-                elif time.monotonic() - still_since > 1.2 * LEASE_SECONDS:
+                    unchanged_since = time.monotonic()
+                elif time.monotonic() - unchanged_since > 1.2 * LEASE_SECONDS:
                     self._lock.break_lock()  # a power cut can leave an empty marker, which filelock never takes over
-                elif not said_so:
+                elif not has_told_user:
                     print(f"Waiting about {LEASE_SECONDS:g} s for the last process in {self.folder}", file=sys.stderr)
-                    said_so = True
+                    has_told_user = True
         try:
             yield
         finally:
             self._lock.release()
 
     def require_not_lost(self) -> None:
-        """Call before writing. :raises LostLeaseError: if this process stood still so long that another took over."""
+        """Check, before writing, that no other process has taken the lease from this one.
+
+        :raises LostLeaseError: if one has, because this process was suspended for too long.
+        """
         if self._lock.is_locked and not self._lock.is_lock_held_by_us:
             raise LostLeaseError(f"Another process has taken over {self.folder}, so this one has stopped without saving")

@@ -14,9 +14,13 @@ from sb3_quantum.zoo.folders import mirror_for_enjoy, zoo_name
 
 
 def save_model(model: BaseAlgorithm, path: Path) -> None:
-    """``model.save`` for any algorithm, never replacing a good file by a partial or diverged one.
+    """Save a model as an SB3 zip, atomically.
 
-    The zip also gets the normalisation statistics of this moment, without which the weights mean something else.
+    If the env is normalised, the zip also gets the statistics of this moment, since the weights are valid only with them.
+
+    :param model: a model of any algorithm.
+    :param path: the file to write.
+    :raises NonFiniteError: if training has diverged. The old file then stays.
     """
     require_finite(model)
     with storage.replacing(path) as file:
@@ -27,7 +31,13 @@ def save_model(model: BaseAlgorithm, path: Path) -> None:
 
 
 def save_final_model(model: BaseAlgorithm, config: RunConfig, folder: Path) -> None:
-    """Save it under the env's name, and again with all that ``rl_zoo3.enjoy -f folder`` reads."""
+    """Save a run's final model as ``ENV.zip``, and copy all that ``rl_zoo3.enjoy -f folder`` reads to where it looks.
+
+    :param model: the trained model.
+    :param config: its experiment.
+    :param folder: the run's folder.
+    :raises NonFiniteError: if training has diverged.
+    """
     name = zoo_name(config.env.id)
     save_model(model, folder / f"{name}.zip")
     if normalizer := model.get_vec_normalize_env():

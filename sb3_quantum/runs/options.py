@@ -1,4 +1,4 @@
-"""How a run is carried out, as against which experiment it is."""
+"""The options of a run that are not part of its experiment."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,13 @@ CHECKPOINT_EVERY = 50_000
 
 @dataclass(frozen=True)
 class RunOptions:
-    """These may differ from one start of a run to the next.
+    """How to run an experiment. These options may differ from one start of a run to the next.
 
-    :param checkpoint_every: steps between checkpoints.
-    :param threads: torch's threads. The default is the number that the run began with, as the arithmetic depends on it.
-    :param eval_every: steps between test episodes, if any.
-    :param tensorboard: also log to the run's folder ``tensorboard``.
+    :param checkpoint_every: the steps between checkpoints.
+    :param device: torch's device, or ``"auto"`` for the fastest one.
+    :param threads: torch's threads. The default is the number that the run last had, since the rounding depends on it.
+    :param eval_every: the steps between periodic tests, or ``None`` for no tests.
+    :param tensorboard: also log to the subfolder ``tensorboard`` of the run.
     """
 
     checkpoint_every: int = CHECKPOINT_EVERY
@@ -22,6 +23,12 @@ class RunOptions:
     tensorboard: bool = False
 
     def arguments(self) -> list[str]:
-        """The same on the command line."""
-        given = {name.replace("_", "-"): value for name, value in vars(self).items() if value}
-        return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
+        """Return these options as arguments for the command line."""
+        arguments = []
+        for name, value in vars(self).items():
+            option = f"--{name.replace('_', '-')}"
+            if value is True:
+                arguments.append(option)
+            elif value:
+                arguments.append(f"{option}={value}")
+        return arguments

@@ -1,4 +1,4 @@
-"""Plan many runs. Each is recorded in its folder before it starts, so a later edit of a file cannot change it."""
+"""Plan a sweep of many runs. Each is recorded in its folder before it starts, so editing a setting later cannot change it."""
 
 import hashlib
 import json
@@ -25,7 +25,9 @@ from sb3_quantum.zoo.folders import zoo_name
 
 MANIFEST = "sweep.json"  # where releases up to 0.2 listed the planned runs
 MOST_RUNS = 10_000
-CONTROLS: list[dict[str, Any]] = [
+MOST_NAME_LENGTH = 120  # of a folder
+# The overrides of the preset `controls`: the setting as it is, and then its three controls.
+CONTROLS: list[dict[str, bool]] = [
     {},
     {"policy_kwargs.entangle": False},
     {"policy_kwargs.freeze_circuit": True},
@@ -35,9 +37,10 @@ PRESETS = ("thesis", "controls")
 
 
 def label(config: RunConfig) -> str:
-    """What tells one experiment from the others on the same env."""
+    """Return the name that tells an experiment from the others on its env, such as ``hybrid n_qubits=8``."""
     overrides = thaw(config.overrides)
-    if (named := algorithms_named(config.setting)) and config.algo not in named:
+    named = algorithms_named(config.setting)
+    if named and config.algo not in named:  # the setting's name alone would mislead
         overrides["algo"] = config.algo
     changes = [f"{key.removeprefix('policy_kwargs.')}={json.dumps(value)}" for key, value in sorted(overrides.items())]
     return " ".join([config.setting, *changes]).replace('"', "")
@@ -45,28 +48,33 @@ def label(config: RunConfig) -> str:
 
 @dataclass(frozen=True)
 class Job:
-    """One run of a sweep."""
+    """One run of a sweep.
+
+    :param config: its experiment, with its seed.
+    :param folder: the folder that it trains in.
+    """
 
     config: RunConfig
     folder: RunFolder
 
     @classmethod
     def under(cls, out: Path, config: RunConfig) -> Self:
-        """The job whose folder is ``out/ENV/LABEL/seedN``."""
+        """Return the job that trains ``config`` in the folder ``out/ENV/LABEL/seedN``."""
         return cls(config, RunFolder(out / zoo_name(config.env.id) / _folder_name(label(config)) / f"seed{config.seed}"))
 
     def record_as_planned(self) -> None:
-        """Write the config down, unless the run has begun."""
+        """Write the run's record with the state ``pending``, unless the run has begun."""
         earlier = self.folder.read()
         if earlier is None or earlier.state == "pending":
             self.folder.write(RunRecord(self.config))
 
     def task(self) -> Task:
-        """The process that trains this job, once it is recorded."""
+        """Return the process that trains this job. It goes by the run's record, so write that first."""
         packages = [f"--gym-packages={package}" for package in self.config.env.packages]
         arguments = ["resume", str(self.folder.path.resolve()), f"--steps={self.config.steps}", *packages]
         record = self.folder.read()
-        return Task(arguments, self.folder.path, memory_needed(self.config), None if record is None else record.threads)
+        threads = None if record is None else record.threads
+        return Task(arguments, self.folder.path, memory_needed(self.config), threads)
 
 
 def plan_jobs(
@@ -76,62 +84,86 @@ def plan_jobs(
     seeds: Sequence[int] | None = None,
     *,
     overrides: Options | None = None,
-    grid: Mapping[str, Sequence[Any]] | None = None,
+    grid: Mapping[str, Sequence[object]] | None = None,
     preset: str | None = None,
     **options: Any,
 ) -> list[Job]:
-    """Every combination, each checked, in folders under ``out``. Nothing is written.
+    """Plan and check a run for every combination of setting, env, grid values and seed. Nothing is written.
 
+    :param out: the sweep's folder.
+    :param settings: the settings' names or paths.
+    :param envs: the envs' ids.
+    :param seeds: the seeds of each experiment. The default is the preset's seeds, or else seed 0.
+    :param overrides: dotted keys and their values, for all runs.
     :param grid: the values to try for each dotted key.
-    :param preset: supplies the settings, envs and seeds that are not given.
+    :param preset: one of ``PRESETS``. It supplies the settings, envs and seeds that are not given.
     :param options: ``algo``, ``steps`` and ``gym_packages``, as for ``load_setting``.
-    :raises ValueError: for any mistake in any run, or more than ``MOST_RUNS`` runs.
+    :return: one job for each run.
+    :raises ValueError: for a mistake in any run, or for more than ``MOST_RUNS`` runs.
     """
     overrides = overrides or {}
     grid = grid or {}
-    preset = preset and checks.choice("preset", preset, PRESETS)
-    counts = _seed_counts(settings, envs, preset)
+    if preset:
+        preset = checks.choice("preset", preset, PRESETS)
+    seed_counts = _seed_counts(settings, envs, preset)
     controls = CONTROLS if preset == "controls" else [{}]
     if both := set(grid) & set(overrides):
         raise ValueError(f"{', '.join(both)} is given both as one value and as a grid")
-    n_seeds = sum(counts.values()) if seeds is None else len(counts) * len(seeds)
-    if not 0 < (n_runs := n_seeds * len(controls) * math.prod(map(len, grid.values()))) <= MOST_RUNS:
+
+    # Count the runs before making any.
+    n_seeds = sum(seed_counts.values()) if seeds is None else len(seed_counts) * len(seeds)
+    n_runs = n_seeds * len(controls) * math.prod(map(len, grid.values()))
+    if not 0 < n_runs <= MOST_RUNS:
         raise ValueError(f"This sweep has {n_runs:,} runs, and a sweep can have from 1 to {MOST_RUNS:,}")
     for seed in seeds or ():
         limits.seed("seed", seed)
 
+    grid_points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     jobs: dict[Path, Job] = {}
-    for ((setting, env_id), count), point, control in product(counts.items(), product(*grid.values()), controls):
-        config = load_setting(setting, env_id, {**overrides, **dict(zip(grid, point, strict=True)), **control}, **options)
-        for seed in range(count) if seeds is None else seeds:
+    for (setting, env_id), point, control in product(seed_counts, grid_points, controls):
+        config = load_setting(setting, env_id, {**overrides, **point, **control}, **options)
+        for seed in range(seed_counts[setting, env_id]) if seeds is None else seeds:
             job = Job.under(out, replace(config, seed=seed))
-            if jobs.setdefault(job.folder.path, job) is not job:
+            if job.folder.path in jobs:
                 raise ValueError(f"Two runs of this sweep would share the folder {job.folder.path}")
+            jobs[job.folder.path] = job
     return list(jobs.values())
 
 
-def try_out(jobs: Sequence[Job]) -> None:
-    """Build each experiment that has not begun once, on one env: some mistakes show only in a network or an env.
+def require_buildable(jobs: Sequence[Job]) -> None:
+    """Build the env and the model of each experiment once, because some mistakes show only then.
 
-    :raises ValueError: for the first such mistake.
+    :param jobs: the runs. Those that have a checkpoint are skipped.
+    :raises ValueError: for the first mistake.
     """
+    # The seeds of an experiment share their parent folder.
     experiments = {job.folder.path.parent: job.config for job in jobs if not job.folder.checkpoint.exists()}
     for config in experiments.values():
+        hyperparams = dict(config.hyperparams)
+        if "buffer_size" in hyperparams:
+            hyperparams["buffer_size"] = 100
         try:
-            # The runs may have more memory than this machine, and SB3 would warn of rollouts of one env.
-            with suppress(MemoryError), warnings.catch_warnings(action="ignore"), closing(config.env.make()) as env:
-                small = {"buffer_size": 100} if "buffer_size" in config.hyperparams else {}
-                build_model(replace(config, hyperparams={**config.hyperparams, **small}), env, device="cpu")
+            with (
+                suppress(MemoryError),  # the runs may get more memory than this machine has
+                warnings.catch_warnings(action="ignore"),  # SB3 would warn about the size of a rollout with one env
+                closing(config.env.make()) as env,
+            ):
+                build_model(replace(config, hyperparams=hyperparams), env, device="cpu")
         except ValueError as error:
             raise ValueError(f"{label(config)} on {config.env.id}: {error}") from error
 
 
 def _seed_counts(settings: Sequence[str], envs: Sequence[str], preset: str | None) -> dict[tuple[str, str], int]:
-    """How many seeds each setting gets on each env, unless the user names them."""
+    """Return the default number of seeds for each pair of a setting and an env that is in the sweep."""
     if preset == "thesis":
         counts = {(name, thesis.BREAKOUT): setting.seeds for name, setting in thesis.SETTINGS.items()}
-        counts |= {(name, thesis.PONG): runs for name, (_, runs, _) in thesis.PONG_RESULTS.items()}
-        counts = {pair: n for pair, n in counts.items() if pair[0] in (settings or pair) and pair[1] in (envs or pair)}
+        counts |= {(name, thesis.PONG): result.runs for name, result in thesis.PONG_RESULTS.items()}
+        # The settings and envs that the user names narrow the preset down.
+        counts = {
+            (setting, env_id): count
+            for (setting, env_id), count in counts.items()
+            if (not settings or setting in settings) and (not envs or env_id in envs)
+        }
     elif preset == "controls":
         counts = dict.fromkeys(product(settings or ["mlp_dqn"], envs or ["CartPole-v1"]), 5)
     else:
@@ -142,16 +174,22 @@ def _seed_counts(settings: Sequence[str], envs: Sequence[str], preset: str | Non
 
 
 def _folder_name(name: str) -> str:
-    """A label that is not a safe file name gets a digest, so that two such labels stay apart."""
+    """Turn a label into a safe folder name. One that has to be changed or cut gets a hash, so that no two collide."""
     joined = name.replace(" ", ",")
     safe = re.sub(r"[^\w.=,+-]", "_", joined)
-    if safe == joined and len(safe) <= 120:
+    if safe == joined and len(safe) <= MOST_NAME_LENGTH:
         return safe
-    return f"{safe[:110]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+    return f"{safe[: MOST_NAME_LENGTH - 10]}-{digest}"
 
 
 def read_manifest(file: Path) -> dict[Path, RunConfig]:
-    """The runs that a ``sweep.json`` lists, by folder."""
+    """Read the list of planned runs that releases up to 0.2 wrote.
+
+    :param file: a ``sweep.json``.
+    :return: each run's experiment, by its folder.
+    :raises ValueError: if the file is damaged.
+    """
     manifest = storage.read_json(file)
     storage.check_version(file, manifest.get("format_version"), 1)
     try:

@@ -1,4 +1,4 @@
-"""A task: one ``sb3-quantum`` process that saves on SIGTERM, and goes on from there when it is started again."""
+"""A task: one ``sb3-quantum`` process that saves on SIGTERM, and resumes when it is started again."""
 
 import sys
 from collections.abc import Sequence
@@ -15,9 +15,9 @@ class Task:
     """A run of a sweep, or a worker of a study.
 
     :param arguments: the command and its arguments, without those of ``RunOptions``.
-    :param folder: where its output goes.
+    :param folder: the folder for its output, ``train.log``.
     :param memory: the bytes that it needs.
-    :param threads: torch's threads, if it has begun and must keep them.
+    :param threads: the number of torch's threads, if the run has begun and must keep it.
     """
 
     arguments: Sequence[str]
@@ -26,6 +26,11 @@ class Task:
     threads: int | None = None
 
     def command(self, options: RunOptions, cores: int) -> list[str]:
-        """The whole command line, for a process that has so many ``cores`` to itself."""
+        """Build the task's command line.
+
+        :param options: the options to pass on.
+        :param cores: the cores that the process has to itself, which are the default for torch's threads.
+        :return: the program and its arguments.
+        """
         options = replace(options, threads=options.threads or self.threads or max(1, cores))
         return [sys.executable, "-m", "sb3_quantum", *self.arguments, *options.arguments()]

@@ -1,4 +1,4 @@
-"""What a study searches. It is recorded in the study's folder, so a later edit of the setting's file changes no trial."""
+"""What a study searches. It is recorded in the study's folder, so editing the setting's file later changes no trial."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,9 @@ from typing import Any, Self
 from sb3_quantum import checks, limits, storage
 from sb3_quantum.config.files import load_setting
 from sb3_quantum.config.run_config import RunConfig
+from sb3_quantum.plain import thaw
 from sb3_quantum.runs.memory import memory_needed
-from sb3_quantum.runs.sweep import MOST_RUNS, Job, try_out
+from sb3_quantum.runs.sweep import MOST_RUNS, Job, require_buildable
 from sb3_quantum.tuning.space import Param, Space, read_space
 from sb3_quantum.zoo.folders import zoo_name
 
@@ -19,6 +20,7 @@ RECORD = "tune.json"
 JOURNAL = "optuna.log"
 MOST_TRIALS = 1_000
 SCORES = ("final", "average")
+# The checks on the keys of tune.json.
 KEYS: limits.Table = {
     "experiment": limits.mapping,
     "space": limits.list_of(limits.text),
@@ -31,12 +33,14 @@ KEYS: limits.Table = {
 
 @dataclass(frozen=True)
 class Plan:
-    """
+    """All that defines a study.
+
     :param file: the setting's file, or the study's copy of it.
     :param base: the experiment before any trial changes it.
-    :param seeds: those of each trial.
-    :param trials: how many the user has asked for.
-    :param score: a run's ``"final"`` score, or the ``"average"`` height of its learning curve.
+    :param space: the keys to tune, with their ranges.
+    :param seeds: the seeds that each trial trains.
+    :param trials: the number of trials that the user has asked for.
+    :param score: what to maximise: a run's ``"final"`` score, or the ``"average"`` height of its learning curve.
     :param prune: stop trials that fall behind.
     :raises ValueError: if these are not valid, or make more than ``MOST_RUNS`` runs.
     """
@@ -60,15 +64,21 @@ class Plan:
 
     @property
     def n_trials(self) -> int:
-        """Fewer than ``trials`` if the space has fewer points. The first trial is the setting as it is."""
-        return min(self.trials, 1 + math.prod(dimension.size() for dimension in self.space.values()))
+        """The number of trials to train, which is below ``trials`` if the space has too few points."""
+        n_points = math.prod(dimension.size() for dimension in self.space.values())
+        return min(self.trials, 1 + n_points)  # the first trial is the setting as it is
 
     def values(self, params: Mapping[str, Param]) -> dict[str, Any]:
-        """A trial's values as a setting has them."""
+        """Convert a trial's ``params`` from the form in which Optuna holds them to the form in which a setting does."""
         return {key: self.space[key].value(param) for key, param in params.items()}
 
     def config(self, params: Mapping[str, Param]) -> RunConfig:
-        """A trial's experiment. :raises ValueError: if its values do not go together."""
+        """Make a trial's experiment.
+
+        :param params: the trial's parameters, as Optuna holds them. With none, the result is the base.
+        :return: the experiment, with seed 0.
+        :raises ValueError: if the values do not go together.
+        """
         base = self.base
         overrides = {**base.overrides, **self.values(params)}
         return load_setting(
@@ -76,47 +86,61 @@ class Plan:
         )
 
     def samples(self) -> list[RunConfig]:
-        """The base, and experiments that between them have the ends of each range, and each choice."""
+        """Return the base, and experiments that between them cover both ends of each range, and each choice."""
+        # Start with the first sample of every key, and then vary one key at a time.
         first = {key: dimension.samples()[0] for key, dimension in self.space.items()}
         others = [first | {key: param} for key, dimension in self.space.items() for param in dimension.samples()[1:]]
         return [self.config(params) for params in ({}, first, *others)]
 
-    def try_out(self, out: Path) -> int:
-        """Build the ``samples``, and return the bytes that a worker needs for the largest.
+    def check_samples(self, out: Path) -> int:
+        """Build each of the :meth:`samples` once, to find a mistake in the space before any trial does.
 
-        :raises ValueError: for a mistake in any of them.
+        :param out: the study's folder. Nothing is written to it.
+        :return: the bytes of memory that a worker needs for the largest sample.
+        :raises ValueError: for a mistake in any sample.
         """
         configs = self.samples()
-        try_out([Job.under(out, config) for config in configs])
+        require_buildable([Job.under(out, config) for config in configs])
         return max(map(memory_needed, configs))
 
     def require_same_base(self) -> None:
-        """:raises ValueError: if a circuit's module or file now gives another circuit than at the study's start."""
+        """Check that the setting still gives the experiment that the study began with.
+
+        :raises ValueError: if it does not, as when a circuit's module or file has been edited.
+        """
         if changes := self.config({}).changes_from(self.base):
             raise ValueError(f"The study began with another experiment: {'; '.join(changes)}. Restore it to go on.")
 
     def require_same_study(self, out: Path) -> None:
-        """:raises ValueError: if ``out`` holds a study that differs in more than its number of trials, or other runs."""
+        """Check that a folder is free for this study, or already holds it.
+
+        :param out: the study's folder.
+        :raises ValueError: if it holds other runs, or a study that differs in more than its number of trials.
+        """
         if not (out / RECORD).exists():
-            # A trial would extend such a run, or go by the scores of such a journal.
+            # A trial would otherwise extend another's run, or learn from another's scores.
             for found in (out / zoo_name(self.base.env.id), out / JOURNAL):
                 if found.exists():
                     raise ValueError(f"{found} is not from this study. Give the study a folder of its own.")
             return
         earlier = Plan.read(out)
-        old, new = (plan._identity() for plan in (earlier, self))
+        old = earlier._identity()
+        new = self._identity()
         changes = self.base.changes_from(earlier.base)
         changes += [f"{key} was {old[key]!r}, and is now {new[key]!r}" for key in old if old[key] != new[key]]
         if changes:
             raise ValueError(f"{out} holds another study: {'; '.join(changes)}. Choose another folder.")
 
-    def _identity(self) -> dict[str, Any]:
-        """With the base's own identity, all that the trials' scores and folders depend on."""
-        base = self.base.to_json()
+    def _identity(self) -> dict[str, object]:
+        """Return what the trials' scores and folders depend on, beyond the base's own identity."""
         return {
-            **{key: base[key] for key in ("setting", "overrides", "steps")},
+            "setting": self.base.setting,
+            "overrides": thaw(self.base.overrides),
+            "steps": self.base.steps,
             "space": dict(self.space),
-            **{key: self._to_json()[key] for key in ("seeds", "score", "prune")},
+            "seeds": list(self.seeds),
+            "score": self.score,
+            "prune": self.prune,
         }
 
     def _to_json(self) -> dict[str, Any]:
@@ -131,17 +155,19 @@ class Plan:
         }
 
     def record(self, out: Path) -> None:
-        """Write the plan and a copy of the setting's file to ``out``. An earlier copy stays."""
+        """Write the plan to the study's folder ``out``. The first time, also copy the setting's file there."""
         if not (out / RECORD).exists():
-            with storage.replacing(_copy_of(self.base, out)) as copy:
+            with storage.replacing(_setting_copy(self.base, out)) as copy:
                 copy.write(self.file.read_bytes())
         storage.write_json(out / RECORD, self._to_json())
 
     @classmethod
     def read(cls, out: Path) -> Self:
-        """The plan of the study in ``out``. Nothing that it names is imported.
+        """Read a study's plan. Nothing that it names is imported.
 
-        :raises ValueError: if there is none, or its record is damaged or newer than this release.
+        :param out: the study's folder.
+        :return: the plan, whose ``file`` is the study's copy of the setting.
+        :raises ValueError: if there is no study, or its record is damaged or newer than this release.
         """
         file = out / RECORD
         if not file.exists():
@@ -151,11 +177,11 @@ class Plan:
         try:
             fields = limits.checked({key: data.get(key) for key in KEYS}, KEYS)
             base = RunConfig.from_json(fields.pop("experiment"))
-            return cls(_copy_of(base, out), base, read_space(fields.pop("space")), **fields)
+            return cls(_setting_copy(base, out), base, read_space(fields.pop("space")), **fields)
         except ValueError as error:
             raise ValueError(f"{file} is damaged: {error}") from error
 
 
-def _copy_of(base: RunConfig, out: Path) -> Path:
-    """The copy keeps the file's name, which labels the runs."""
+def _setting_copy(base: RunConfig, out: Path) -> Path:
+    """Return the path of the study's copy of the setting. It keeps the file's name, which labels the runs."""
     return out / "setting" / f"{base.setting}.yml"

@@ -14,7 +14,7 @@ from sb3_quantum.config.schedules import LINEAR
 from sb3_quantum.config.yaml_files import parse_assignments, split_assignments
 
 LARGEST = 10**15
-KINDS: limits.Table = {  # the kinds of range, each with the check of its ends
+RANGE_KINDS: limits.Table = {  # the kinds of range, each with the check of its ends
     "float": partial(checks.number, minimum=-LARGEST, maximum=LARGEST),
     "log": partial(checks.number, maximum=LARGEST, positive=True),
     "int": limits.integer(-LARGEST, LARGEST),
@@ -27,42 +27,47 @@ Param: TypeAlias = float | int | str  # a value as Optuna holds it; a choice is 
 
 @dataclass(frozen=True)
 class Dimension:
-    """The values of one key.
+    """The values that one key can take.
 
-    :param text: as the user wrote them.
-    :param falls: the number is the first value of a schedule that falls linearly to 0.
+    :param text: the range or the choices, as the user wrote them.
+    :param distribution: the same for Optuna.
+    :param is_schedule: the number is the first value of a schedule that falls linearly to 0.
     """
 
     text: str = field(compare=False)
     distribution: BaseDistribution
-    falls: bool = False
+    is_schedule: bool = False
 
     def __repr__(self) -> str:
         return self.text
 
     @classmethod
     def read(cls, key: str, text: str) -> Self:
-        """Read ``float:LOW:HIGH``, ``log:LOW:HIGH``, ``int:LOW:HIGH``, or choices with commas between them.
+        """Read the values of one key.
 
+        :param key: the dotted key, for error messages.
+        :param text: ``float:LOW:HIGH``, ``log:LOW:HIGH``, ``int:LOW:HIGH``, or choices with commas between them.
+        :return: the dimension.
         :raises ValueError: if ``text`` is none of these.
         """
         kind, *ends = (part.strip() for part in text.lower().split(":"))
-        if kind not in KINDS or not ends:
+        if kind not in RANGE_KINDS or not ends:
             return cls(text, _choices(key, text))
         if len(ends) != 2:
             raise ValueError(f"The range of {key} must be {kind}:LOW:HIGH, not {text!r}")
-        falls = ends[0].startswith(LINEAR)
-        if falls != ends[1].startswith(LINEAR):
+        is_schedule = ends[0].startswith(LINEAR)
+        if is_schedule != ends[1].startswith(LINEAR):
             raise ValueError(f"In the range of {key}, both ends or neither must begin with {LINEAR}")
-        low, high = (KINDS[kind](f"An end of the range of {key}", end.removeprefix(LINEAR)) for end in ends)
+        check = RANGE_KINDS[kind]
+        low, high = (check(f"An end of the range of {key}", end.removeprefix(LINEAR)) for end in ends)
         if low >= high:
             raise ValueError(f"The range of {key} must rise from its first end to its second, and is {text!r}")
         if kind == "int":
-            return cls(text, IntDistribution(low, high), falls)
-        return cls(text, FloatDistribution(low, high, log=kind == "log"), falls)
+            return cls(text, IntDistribution(low, high), is_schedule)
+        return cls(text, FloatDistribution(low, high, log=kind == "log"), is_schedule)
 
     def size(self) -> int:
-        """How many values there are, at least."""
+        """Return the number of different values. For a range of floats it is a lower bound."""
         match self.distribution:
             case CategoricalDistribution(choices=choices):
                 return len(choices)
@@ -71,15 +76,17 @@ class Dimension:
         return FLOAT_VALUES
 
     def rounded(self, param: Param) -> Param:
-        """Cut a float to the digits that matter in its range, as they become part of a folder's name."""
+        """Round a float to a thousandth of its range or finer, since its digits become part of a folder's name."""
         span = self.distribution
         if not (isinstance(span, FloatDistribution) and isinstance(param, float)):
             return param
-        scale = param * math.log(span.high / span.low) if span.log else span.high - span.low
-        return min(max(round(param, 3 - math.floor(math.log10(scale))), span.low), span.high)
+        # On a logarithmic axis, the range is as wide as a linear one with the same spacing at `param`.
+        width = param * math.log(span.high / span.low) if span.log else span.high - span.low
+        decimals = 3 - math.floor(math.log10(width))
+        return min(max(round(param, decimals), span.low), span.high)
 
     def samples(self) -> list[Param]:
-        """Values that show a mistake in the range: each choice, or both ends and a fraction between them."""
+        """Return values that would reveal a mistake: each choice, or both ends of the range and, for floats, one between."""
         match self.distribution:
             case CategoricalDistribution(choices=choices):
                 return list(map(str, choices))
@@ -87,17 +94,20 @@ class Dimension:
                 return [low, high]
         span = self.distribution
         assert isinstance(span, FloatDistribution)
-        return [span.low, span.high, span.low + (span.high - span.low) / math.pi]
+        between = span.low + (span.high - span.low) / math.pi  # no integer, so a key that needs one refuses it
+        return [span.low, span.high, between]
 
     def value(self, param: Param) -> Any:
-        """The value as a setting has it."""
+        """Convert a value from the form in which Optuna holds it to the form in which a setting does."""
         if isinstance(param, str):
             return json.loads(param)
-        return f"{LINEAR}{param!r}" if self.falls else param
+        return f"{LINEAR}{param!r}" if self.is_schedule else param
 
 
 def _choices(key: str, text: str) -> CategoricalDistribution:
-    choices = [json.dumps(choice, default=str) for choice in parse_assignments([f"{key}=[{text}]"])[key]]
+    """Read YAML values with commas between them. Optuna cannot hold a list or a mapping, so each becomes JSON text."""
+    values = parse_assignments([f"{key}=[{text}]"])[key]
+    choices = [json.dumps(value, default=str) for value in values]
     if len(choices) < 2 or len(set(choices)) < len(choices):
         raise ValueError(
             f"The values of {key} must be float:LOW:HIGH, log:LOW:HIGH, int:LOW:HIGH, "
@@ -110,8 +120,10 @@ Space: TypeAlias = Mapping[str, Dimension]
 
 
 def read_space(assignments: Iterable[str]) -> Space:
-    """Read ``KEY=VALUES`` for each key.
+    """Read a search space.
 
+    :param assignments: ``KEY=VALUES`` for each key.
+    :return: each key's dimension, sorted by key.
     :raises ValueError: for a malformed range, a key that is given twice, or no key at all.
     """
     space = {}

@@ -1,7 +1,11 @@
-"""A study's trials, in an Optuna journal that workers on several machines share through the file system."""
+"""A study's trials, in an Optuna journal that workers on several machines share through the file system.
+
+A worker holds one lease for the trial that it trains. It takes a second lease, on the whole study, for the moment in which it
+picks a trial, ends one, or writes the best setting.
+"""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import optuna
@@ -20,16 +24,17 @@ TRIALS_BEFORE_PRUNING = 4  # complete ones
 
 
 class Study:
-    """The study that is recorded in ``out``.
+    """A study that is recorded in a folder.
 
-    :raises ValueError: if there is none, or one of its files is damaged.
+    :param out: the study's folder.
+    :raises ValueError: if it holds no study, or one of its files is damaged.
     """
 
     def __init__(self, out: Path) -> None:
         self.out = out
         self.plan = Plan.read(out)
-        self.best_file = out / f"best_{self.plan.base.algo}.yml"  # a file's name settles its algorithm
-        self._turn = Lease(out)
+        self.best_file = out / f"best_{self.plan.base.algo}.yml"  # load_setting infers the algorithm from the name
+        self._study_lease = Lease(out)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         journal = str(out / JOURNAL)
         pruner = optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING) if self.plan.prune else optuna.pruners.NopPruner()
@@ -37,94 +42,121 @@ class Study:
             self._storage = JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal)))
         except (ValueError, LookupError, TypeError, AssertionError) as error:
             raise ValueError(f"{journal} is damaged: {error}") from error
-        if not self._storage.get_all_studies():  # asking again would add to the journal, even in a dry run
+        if not self._storage.get_all_studies():  # create_study always adds to the journal, which a dry run must not
             optuna.create_study(storage=self._storage, study_name=STUDY_NAME, direction="maximize", load_if_exists=True)
         self._study = optuna.load_study(storage=self._storage, study_name=STUDY_NAME, pruner=pruner)
 
     def trials(self) -> list[FrozenTrial]:
+        """Return the trials that have begun, in order, as the journal has them now."""
         return self._study.get_trials(deepcopy=False)
 
     def n_ended(self) -> int:
+        """Return the number of trials that are complete, pruned or failed."""
         return sum(trial.state.is_finished() for trial in self.trials())
 
     def n_left(self) -> int:
-        """The trials that have not ended, with those that have not begun."""
+        """Return the number of trials that have not ended, including those that have not begun."""
         return max(self.plan.n_trials, len(self.trials())) - self.n_ended()
 
     def best(self) -> FrozenTrial | None:
-        """The complete trial with the highest score. Of equals, the first."""
+        """Return the first of the complete trials with the highest score, or ``None`` if none is complete."""
         complete = [trial for trial in self.trials() if trial.state == TrialState.COMPLETE]
         return max(complete, key=lambda trial: trial.value or 0.0, default=None)
 
     def state(self, trial: FrozenTrial) -> str:
+        """Return a trial's state: ``running``, ``interrupted``, ``complete``, ``pruned`` or ``failed``."""
         if trial.state == TrialState.RUNNING:
-            return "running" if self._lease(trial.number).is_taken() else "interrupted"
+            return "running" if self._trial_lease(trial.number).is_taken() else "interrupted"
         return "failed" if trial.state == TrialState.FAIL else trial.state.name.lower()
 
     def worker(self, index: int, memory: int) -> Task:
-        """A process that trains this study's trials until none is left."""
+        """Describe a process that trains this study's trials until none is left.
+
+        :param index: the worker's number, which names the folder for its log.
+        :param memory: the bytes that it needs.
+        :return: the task to launch.
+        """
         return Task(["tune-worker", str(self.out.resolve())], self.out / "workers" / str(index), memory)
 
     def worker_folders(self) -> list[Path]:
+        """Return the folders of all workers that were ever launched."""
         return list(self.out.glob("workers/*"))
 
-    def _lease(self, number: int) -> Lease:
+    def _trial_lease(self, number: int) -> Lease:
         return Lease(self.out, marker=f".trial{number}.lease")
 
     @contextmanager
     def claimed(self) -> Iterator[Trial | None]:
-        """Hold a trial that was interrupted, or else a new one. ``None`` if other workers have all that are left."""
-        with ExitStack() as stack:
-            with self._turn.held(in_turn=True):
-                number = self._take_next(stack)
-            if number is None:
-                yield None
-            else:
-                study_id = self._storage.get_study_id_from_name(STUDY_NAME)
-                yield Trial(self._study, self._storage.get_trial_id_from_study_id_trial_number(study_id, number))
+        """Hold the next trial within a ``with`` block: one that was interrupted, or else a new one.
 
-    def _take_next(self, leases: ExitStack) -> int | None:
-        """Return the number of the next trial to train, with its lease added to ``leases``."""
+        :return: a context manager that gives the trial, or ``None`` if other workers hold all that are left.
+        """
+        with ExitStack() as leases:
+            with self._study_lease.held(in_turn=True):
+                trial = self._take_interrupted(leases) or self._take_new(leases)
+            yield trial
+
+    def _take_interrupted(self, leases: ExitStack) -> Trial | None:
+        """Return a trial that no worker holds any more, if there is one. Its lease is added to ``leases``."""
+        for frozen in self.trials():
+            if self.state(frozen) != "interrupted":
+                continue
+            try:
+                leases.enter_context(self._trial_lease(frozen.number).held())
+            except BusyError:  # it only seemed interrupted, as when this machine's clock is ahead of the file server's
+                continue
+            return self._live_trial(frozen.number)
+        return None
+
+    def _take_new(self, leases: ExitStack) -> Trial | None:
+        """Begin a new trial, unless all have begun. Its lease is added to ``leases``."""
         trials = self.trials()
-        for trial in trials:
-            if self.state(trial) == "interrupted":
-                with suppress(BusyError):  # it only seemed so, as by a clock that is ahead of the file server's
-                    leases.enter_context(self._lease(trial.number).held())
-                    return trial.number
-        if len(trials) >= self.plan.n_trials:
+        number = len(trials)
+        if number >= self.plan.n_trials:
             return None
         params = self._propose(trials) if trials else {}  # the first trial is the setting as it is
         distributions = {key: self.plan.space[key].distribution for key in params}
         self._study.add_trial(create_trial(state=TrialState.RUNNING, params=params, distributions=distributions))
-        leases.enter_context(self._lease(len(trials)).held())
-        return len(trials)
+        leases.enter_context(self._trial_lease(number).held())
+        return self._live_trial(number)
+
+    def _live_trial(self, number: int) -> Trial:
+        """Return the object through which a running trial reports to the journal."""
+        study_id = self._storage.get_study_id_from_name(STUDY_NAME)
+        return Trial(self._study, self._storage.get_trial_id_from_study_id_trial_number(study_id, number))
 
     def _propose(self, trials: list[FrozenTrial]) -> dict[str, Param]:
-        """Values that no trial has had, as the same values and seeds would only give the same runs again.
-
-        The sampler works on a copy of the study, so a repeat that it proposes leaves no trace. Its seed is the trial's
-        number, so a study that is resumed goes on as if it had never stopped.
-        """
+        """Draw values that no trial has had. The same values and seeds would only give the same runs again."""
         space = self.plan.space
+        distributions = {key: dimension.distribution for key, dimension in space.items()}
+
+        # Seeding by the trial's number lets a resumed study continue as if it had never stopped.
         seed = len(trials)
+        # The sampler works on a copy of the study in memory, so a repeat that it proposes leaves no trace in the journal.
         copy = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed, constant_liar=True))
         copy.add_trials(_as_evidence(trial) for trial in trials if trial.params)
-        at_random = optuna.samplers.RandomSampler(seed)
+        random_sampler = optuna.samplers.RandomSampler(seed)
         while True:
-            drawn = copy.ask({key: dimension.distribution for key, dimension in space.items()}).params
+            drawn = copy.ask(distributions).params
             params = {key: space[key].rounded(param) for key, param in drawn.items()}
             if all(params != trial.params for trial in trials):
                 return params
-            copy.sampler = at_random  # TPE would keep proposing the same
+            copy.sampler = random_sampler  # TPE would keep proposing the same values
 
     def end(self, trial: Trial, state: TrialState, score: float | None = None) -> None:
-        """Record how a trial has ended, and write the best setting so far."""
-        with self._turn.held(in_turn=True):
+        """Record how a trial has ended, and write the best setting so far.
+
+        :param trial: a trial that this worker holds.
+        :param state: ``COMPLETE``, ``PRUNED`` or ``FAIL``.
+        :param score: the score of a complete trial.
+        """
+        with self._study_lease.held(in_turn=True):
             self._study.tell(trial, score, state)
         self.write_best()
 
     def write_best(self) -> None:
-        with self._turn.held(in_turn=True):
+        """Write the whole setting of the best trial to ``best_file``, if a trial is complete."""
+        with self._study_lease.held(in_turn=True):
             if (best := self.best()) is None:
                 return
             config = self.plan.config(best.params)
@@ -135,7 +167,7 @@ class Study:
 
 
 def _as_evidence(trial: FrozenTrial) -> FrozenTrial:
-    """The sampler ignores a failed trial, and would try its region again. Pruned without a score, it ranks last."""
+    """Show a failed trial to the sampler as pruned without a score, which ranks it last. The sampler would ignore it."""
     if trial.state != TrialState.FAIL:
         return trial
     return create_trial(state=TrialState.PRUNED, params=trial.params, distributions=trial.distributions)

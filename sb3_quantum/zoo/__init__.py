@@ -1,1 +1,1 @@
-"""RL Zoo's ways: the folders that it writes and reads, and how its ``DQN`` becomes a ``QuantumDQN``."""
+"""All that knows RL Zoo: the folders that it writes and reads, and how its ``DQN`` becomes a ``QuantumDQN``."""

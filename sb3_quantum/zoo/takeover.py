@@ -1,4 +1,4 @@
-"""How a YAML file gets ``QuantumDQN`` out of the unmodified RL Zoo, whose ``--algo dqn`` builds SB3's ``DQN``."""
+"""The callback by which a YAML file gets ``QuantumDQN`` from the unmodified RL Zoo, whose ``--algo dqn`` builds ``DQN``."""
 
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,14 @@ from sb3_quantum.zoo.folders import asked_for_device
 
 
 class UseQuantumDQN(BaseCallback):
-    """Hand the run to :class:`QuantumDQN` as it starts. The arguments are that class's own options.
+    """A callback that turns SB3's ``DQN`` into a :class:`QuantumDQN` as training starts. List it in a file for RL Zoo.
 
-    A model that was loaded (Zoo's ``-i``) goes on from its step count and its epsilon, and ``-n`` is the total.
+    A model that was loaded with RL Zoo's ``-i`` continues from its step count and its epsilon, and ``-n`` is then the total
+    number of steps.
+
+    :param options: those of :class:`QuantumDQN` that ``DQN`` lacks. See :class:`~sb3_quantum.dqn.options.LearnerOptions`.
+    :raises ValueError: for an unknown option. When training starts, also if the model is not a ``DQN``, or has already trained
+        for ``-n`` steps.
     """
 
     def __init__(self, **options: Any) -> None:
@@ -39,9 +44,11 @@ class UseQuantumDQN(BaseCallback):
                 f"This agent has already trained for {step} steps, and -n is the total: "
                 f"{self.model._total_timesteps} leaves nothing to do. Give a larger -n."
             )
+
         folder = self._run_folder()
         if folder is not None and asked_for_device(folder) == "auto":
             _move(self.model, fastest_device("auto", self.model.observation_space))
+
         model = QuantumDQN.adopt(self.model, **self.options)
         model.continue_at(step)
         if folder is not None:
@@ -54,27 +61,29 @@ class UseQuantumDQN(BaseCallback):
         return True
 
     def _run_folder(self) -> Path | None:
-        """Zoo tells its callbacks nothing, but its monitor files lie in the run's folder."""
+        """Find the run's folder by its monitor file, if it has one. RL Zoo does not tell its callbacks."""
         env = self.training_env
+        file = None
         if env.env_is_wrapped(AtariProtocol, 0)[0]:
             file = env.env_method("describe_game", indices=0)[0].monitor_file
-        else:
-            writer = env.get_attr("results_writer", 0)[0] if hasattr(env.unwrapped, "envs") else None
+        elif hasattr(env.unwrapped, "envs"):  # the envs are in this process
+            writer = env.get_attr("results_writer", 0)[0]
             file = writer and writer.file_handler.name
         return Path(file).parent if file else None
 
 
 def _move(model: DQN, device: th.device) -> None:
-    """Zoo's ``auto`` takes any GPU, though a network without a CNN is faster on the CPU."""
+    """Move a model to ``device``. RL Zoo's ``auto`` takes any GPU, though a network without a CNN is faster on the CPU."""
     if device.type != model.device.type:
         model.device = device
         model.policy.to(device)
         optimizer = model.policy.optimizer
-        optimizer.load_state_dict(optimizer.state_dict())  # puts a loaded model's moments beside their weights
+        optimizer.load_state_dict(optimizer.state_dict())  # moves the optimizer's state to its weights' device
         if model.replay_buffer is not None:
             model.replay_buffer.device = device
 
 
 def _steps_before(model: DQN) -> int:
-    """The steps of a loaded model, whose ``num_timesteps`` ``learn`` has zeroed. Stock DQN counts only its calls."""
+    """Return the steps that a loaded model has trained for. ``learn`` has already reset its ``num_timesteps`` to 0."""
+    # QuantumDQN saves `steps_trained`. SB3's own DQN only counts the calls to its vectorized env.
     return vars(model).get("steps_trained", model._n_calls * model.n_envs)
