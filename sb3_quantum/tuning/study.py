@@ -21,6 +21,10 @@ from sb3_quantum.tuning.space import Param
 
 STUDY_NAME = "sb3-quantum"
 TRIALS_BEFORE_PRUNING = 4  # complete ones
+# A trial fails once this many workers in a row were killed in it. One kill may be no fault of its values, as in a power cut.
+MOST_KILLS = 2
+# The user attribute that counts those kills. A worker adds 1 as it takes a trial, and resets it if it lives to give it back.
+OPEN_CLAIMS = "open_claims"
 
 
 class Study:
@@ -94,10 +98,21 @@ class Study:
         with ExitStack() as leases:
             with self._study_lease.held(in_turn=True):
                 trial = self._take_interrupted(leases) or self._take_new(leases)
-            yield trial
+            if trial is None:
+                yield None
+                return
+            trial.set_user_attr(OPEN_CLAIMS, trial.user_attrs.get(OPEN_CLAIMS, 0) + 1)
+            try:
+                yield trial
+            finally:
+                if not self.trials()[trial.number].state.is_finished():
+                    trial.set_user_attr(OPEN_CLAIMS, 0)
 
     def _take_interrupted(self, leases: ExitStack) -> Trial | None:
-        """Return a trial that no worker holds any more, if there is one. Its lease is added to ``leases``."""
+        """Return a trial that no worker holds any more, if there is one. Its lease is added to ``leases``.
+
+        A trial that keeps getting its workers killed is marked as failed instead, or the study could never end.
+        """
         for frozen in self.trials():
             if self.state(frozen) != "interrupted":
                 continue
@@ -105,7 +120,11 @@ class Study:
                 leases.enter_context(self._trial_lease(frozen.number).held())
             except BusyError:  # it only seemed interrupted, as when this machine's clock is ahead of the file server's
                 continue
-            return self._live_trial(frozen.number)
+            trial = self._live_trial(frozen.number)
+            if trial.user_attrs.get(OPEN_CLAIMS, 0) < MOST_KILLS:
+                return trial
+            trial.set_user_attr("error", f"Its process was killed {MOST_KILLS} times in a row, perhaps for lack of memory")
+            self._study.tell(trial, state=TrialState.FAIL)
         return None
 
     def _take_new(self, leases: ExitStack) -> Trial | None:

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import multiprocessing
 import random
 import signal
 import time
@@ -19,10 +20,13 @@ from sb3_quantum import load_agent
 from sb3_quantum.config.files import load_setting, setting_path
 from sb3_quantum.report import run_table
 from sb3_quantum.runs import launch, lease
+from sb3_quantum.runs.interruption import Interrupted
+from sb3_quantum.runs.options import RunOptions
 from sb3_quantum.runs.results import find_runs
 from sb3_quantum.tuning.plan import Plan
 from sb3_quantum.tuning.space import Dimension, read_space
 from sb3_quantum.tuning.study import Study
+from sb3_quantum.tuning.worker import work
 from tests.helpers import PONG, command, files_in, same_weights, train
 
 SETTING = (
@@ -146,6 +150,28 @@ def test_workers_share_no_trial_and_take_over_an_abandoned_one(clock_ahead, tune
         assert (first.number, second.number, third) == (1, 2, None) and first.params != second.params
     with Study(record.parent).claimed() as trial:
         assert trial.number == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_trial_fails_once_two_workers_in_a_row_are_killed_in_it(tune, tmp_path, capsys):
+    out = tmp_path / "study"
+    base = load_setting("dqn_idle.yml", "Hill-v0", steps=40)
+    Plan(tmp_path / "dqn_idle.yml", base, read_space(["gamma=0.5,0.6"]), seeds=[0], trials=2).record(out)
+
+    def work_until(signal_number):
+        Hill.on_step = staticmethod(lambda: signal.raise_signal(signal_number))
+        with pytest.raises(Interrupted):
+            work(out, RunOptions())
+
+    # The worker that stops in good order cancels the first kill, so all four get the first trial.
+    for signal_number, status in [(signal.SIGKILL, -9), (signal.SIGTERM, 0), (signal.SIGKILL, -9), (signal.SIGKILL, -9)]:
+        worker = multiprocessing.get_context("fork").Process(target=work_until, args=[signal_number])
+        worker.start()
+        worker.join()
+        assert worker.exitcode == status and outcome(out) == [({}, TrialState.RUNNING, None)]
+    assert tune("--space", "gamma=0.5,0.6", "--trials", 2, "--seeds", 1, "--steps", 40) == 0
+    assert [state for _, state, _ in outcome(out)] == [TrialState.FAIL, TrialState.COMPLETE]
+    assert "killed 2 times in a row" in capsys.readouterr().out
 
 
 def test_a_folder_holds_one_study(tune, tmp_path, capsys):
