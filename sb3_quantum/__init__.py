@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.3.0"
 
-# Register the Atari games with Gymnasium. That is most of the time that a command takes to print its help.
+# Importing `envs` registers the Atari games with Gymnasium. It would take most of the time of `--help`, which skips it.
 if "--help" not in sys.argv:
     import_module(f"{__name__}.envs")
 
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from sb3_quantum.quantum.layer import QuantumLayer, set_backend
     from sb3_quantum.zoo.takeover import UseQuantumDQN
 
+# Where __getattr__ finds each public name. The imports above are the same, for type checkers and editors.
 _NAMES_BY_MODULE = {
     "dqn.learner": ["QuantumDQN"],
     "dqn.policies": ["ClassicalCnnPolicy", "NatureCnnPolicy", "QuantumCnnPolicy", "QuantumMlpPolicy"],
@@ -82,6 +83,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    """Import a public name or a submodule when it is first used."""
     for module, names in _NAMES_BY_MODULE.items():
         if name in names:
             return getattr(import_module(f"{__name__}.{module}"), name)

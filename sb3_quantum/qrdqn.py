@@ -1,4 +1,4 @@
-"""Policies for sb3-contrib's ``QRDQN``. They take the options of their DQN namesakes, and ``n_quantiles``."""
+"""Policies for sb3-contrib's ``QRDQN``. They take the options of the DQN policies of the same names, and ``n_quantiles``."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ __all__ = ["QuantumCnnPolicy", "QuantumMlpPolicy"]
 
 
 class HybridQuantileNetwork(DesignedValueNetwork, QuantileNetwork):
-    """``features_extractor``, then ``quantile_net.trunk`` and a ``quantile_net.head`` with a copy for each quantile."""
+    """The network of QR-DQN: ``features_extractor``, ``quantile_net.trunk``, and ``quantile_net.head`` for all quantiles."""
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, design: Design, n_quantiles: int) -> None:
         self.quantile_net = self._assemble(observation_space, action_space, design, copies=n_quantiles)
@@ -28,6 +28,18 @@ class HybridQuantileNetwork(DesignedValueNetwork, QuantileNetwork):
 
 
 class DesignedQRDQNPolicy(DesignedPolicy, QRDQNPolicy):
+    """Base for the policies of this module.
+
+    :param observation_space: the env's observation space.
+    :param action_space: its action space.
+    :param lr_schedule: the learning rate, as a function of the remaining progress.
+    :param n_quantiles: the number of quantiles of each action's return.
+    :param optimizer_class: the optimizer's class, or its name.
+    :param optimizer_kwargs: the optimizer's arguments.
+    :param options: the other ``policy_kwargs``, which describe the network. ``docs/policies.md`` lists them.
+    :raises ValueError: if an option is unknown, is not valid or would be ignored, or the network does not suit the spaces.
+    """
+
     def __init__(
         self,
         observation_space: spaces.Space,
@@ -40,7 +52,7 @@ class DesignedQRDQNPolicy(DesignedPolicy, QRDQNPolicy):
     ) -> None:
         self._set_design(options)
         n_quantiles = checks.integer("n_quantiles", n_quantiles, maximum=MOST_QUANTILES)
-        QRDQNPolicy.__init__(self, observation_space, action_space, lr_schedule, n_quantiles, [])
+        QRDQNPolicy.__init__(self, observation_space, action_space, lr_schedule, n_quantiles, net_arch=[])
         self._set_optimizer(self.quantile_net, lr_schedule, optimizer_class, optimizer_kwargs)
 
     def make_quantile_net(self) -> HybridQuantileNetwork:
@@ -51,12 +63,12 @@ class DesignedQRDQNPolicy(DesignedPolicy, QRDQNPolicy):
 
 
 class QuantumCnnPolicy(DesignedQRDQNPolicy):
-    """CNN, linear, circuit, and a linear head to every action's quantiles."""
+    """A CNN, a linear layer, a circuit, and a linear head that gives every action's quantiles."""
 
     design_class = QuantumCnnDesign
 
 
 class QuantumMlpPolicy(DesignedQRDQNPolicy):
-    """A re-uploading circuit with one observable for each action, scaled separately for each quantile."""
+    """A data re-uploading circuit with one observable for each action, scaled separately for each quantile."""
 
     design_class = QuantumMlpDesign

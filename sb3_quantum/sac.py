@@ -1,4 +1,7 @@
-"""Policies for SB3's ``SAC``. They take the options of their DQN namesakes, ``critic_arch`` and ``n_critics``."""
+"""Policies for SB3's ``SAC``.
+
+They take the options of the DQN policies of the same names, and ``critic_arch`` and ``n_critics``.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,19 +16,21 @@ from torch import nn
 from sb3_quantum.networks.actor_policy import CRITIC_ARCH, DesignedActor, DesignedActorPolicy
 from sb3_quantum.networks.designs import Design, QuantumCnnDesign, QuantumMlpDesign, refuse_unsupported
 from sb3_quantum.networks.optimizer import OptimizerChoice
+from sb3_quantum.networks.trunk import Trunk
 
 __all__ = ["QuantumCnnPolicy", "QuantumMlpPolicy"]
 
 
 class HybridActor(DesignedActor, Actor):
-    """The head gives the means. The deviations, which only explore, are a linear map of the same readings."""
+    """SAC's actor. ``mu`` gives the means, and the linear layer ``log_std`` reads the same expectation values."""
 
-    latent_pi: Any
-    mu: Any
-    log_std: Any
+    latent_pi: Trunk
+    mu: nn.Module  # type: ignore[assignment]  # SB3 declares a Linear
+    log_std: nn.Linear
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Box, design: Design) -> None:
         encoder = design.make_encoder(observation_space)
+        # Let SB3 build an actor without hidden layers, and then replace its layers.
         Actor.__init__(self, observation_space, action_space, [], encoder, encoder.features_dim)
         self.latent_pi, self.mu = self._make_layers(design)
         self.log_std = nn.Linear(self.latent_pi.width, spaces.flatdim(action_space))
@@ -35,6 +40,20 @@ class HybridActor(DesignedActor, Actor):
 
 
 class DesignedSACPolicy(DesignedActorPolicy, SACPolicy):
+    """Base for the policies of this module.
+
+    :param observation_space: the env's observation space.
+    :param action_space: its action space.
+    :param lr_schedule: the learning rate, as a function of the remaining progress.
+    :param use_sde: not supported; must be false.
+    :param critic_arch: the widths of each critic's hidden layers.
+    :param n_critics: the number of critics.
+    :param optimizer_class: the optimizer's class, or its name.
+    :param optimizer_kwargs: the optimizer's arguments.
+    :param options: the other ``policy_kwargs``, which describe the network. ``docs/policies.md`` lists them.
+    :raises ValueError: if an option is unknown, is not valid or would be ignored, or the network does not suit the spaces.
+    """
+
     def __init__(
         self,
         observation_space: spaces.Space,
@@ -49,7 +68,9 @@ class DesignedSACPolicy(DesignedActorPolicy, SACPolicy):
     ) -> None:
         refuse_unsupported(use_sde=use_sde)
         self._set_design(options)
-        SACPolicy.__init__(self, observation_space, action_space, lr_schedule, **self._stock_arguments(critic_arch, n_critics))
+        self._set_critic_options(critic_arch, n_critics)
+        net_arch = {"pi": [], "qf": self.critic_arch}
+        SACPolicy.__init__(self, observation_space, action_space, lr_schedule, net_arch, n_critics=self.n_critics)
         self._set_optimizers(lr_schedule, optimizer_class, optimizer_kwargs)
 
     def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> HybridActor:
@@ -58,12 +79,12 @@ class DesignedSACPolicy(DesignedActorPolicy, SACPolicy):
 
 
 class QuantumCnnPolicy(DesignedSACPolicy):
-    """An actor of CNN, linear, circuit and linear. The critic has a CNN of its own."""
+    """The actor is a CNN, a linear layer, a circuit and a linear head. The classical critic has a CNN of its own."""
 
     design_class = QuantumCnnDesign
 
 
 class QuantumMlpPolicy(DesignedSACPolicy):
-    """An actor whose means, before they are squashed, are the scaled observables of a re-uploading circuit."""
+    """The actor's means, before tanh, are the scaled expectation values of a data re-uploading circuit."""
 
     design_class = QuantumMlpDesign

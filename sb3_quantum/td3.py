@@ -1,4 +1,4 @@
-"""Policies for SB3's ``TD3`` and ``DDPG``. They take the options of their SAC namesakes."""
+"""Policies for SB3's ``TD3`` and ``DDPG``. They take the options of the SAC policies of the same names."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -19,10 +19,11 @@ __all__ = ["QuantumCnnPolicy", "QuantumMlpPolicy"]
 
 
 class HybridActor(DesignedActor, Actor):
-    """``features_extractor``, then ``mu.trunk``, ``mu.head``, and tanh."""
+    """TD3's actor: ``features_extractor``, ``mu.trunk``, ``mu.head``, and tanh."""
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Box, design: Design) -> None:
         encoder = design.make_encoder(observation_space)
+        # Let SB3 build an actor without hidden layers, and then replace its layers.
         Actor.__init__(self, observation_space, action_space, [], encoder, encoder.features_dim)
         trunk, head = self._make_layers(design)
         self.mu = nn.Sequential(OrderedDict(trunk=trunk, head=head, squash=nn.Tanh()))
@@ -32,6 +33,19 @@ class HybridActor(DesignedActor, Actor):
 
 
 class DesignedTD3Policy(DesignedActorPolicy, TD3Policy):
+    """Base for the policies of this module.
+
+    :param observation_space: the env's observation space.
+    :param action_space: its action space.
+    :param lr_schedule: the learning rate, as a function of the remaining progress.
+    :param critic_arch: the widths of each critic's hidden layers.
+    :param n_critics: the number of critics.
+    :param optimizer_class: the optimizer's class, or its name.
+    :param optimizer_kwargs: the optimizer's arguments.
+    :param options: the other ``policy_kwargs``, which describe the network. ``docs/policies.md`` lists them.
+    :raises ValueError: if an option is unknown, is not valid or would be ignored, or the network does not suit the spaces.
+    """
+
     def __init__(
         self,
         observation_space: spaces.Space,
@@ -44,7 +58,9 @@ class DesignedTD3Policy(DesignedActorPolicy, TD3Policy):
         **options: Any,
     ) -> None:
         self._set_design(options)
-        TD3Policy.__init__(self, observation_space, action_space, lr_schedule, **self._stock_arguments(critic_arch, n_critics))
+        self._set_critic_options(critic_arch, n_critics)
+        net_arch = {"pi": [], "qf": self.critic_arch}
+        TD3Policy.__init__(self, observation_space, action_space, lr_schedule, net_arch, n_critics=self.n_critics)
         self._set_optimizers(lr_schedule, optimizer_class, optimizer_kwargs)
 
     def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> HybridActor:
@@ -53,12 +69,12 @@ class DesignedTD3Policy(DesignedActorPolicy, TD3Policy):
 
 
 class QuantumCnnPolicy(DesignedTD3Policy):
-    """An actor of CNN, linear, circuit and linear. The critic has a CNN of its own."""
+    """The actor is a CNN, a linear layer, a circuit and a linear head. The classical critic has a CNN of its own."""
 
     design_class = QuantumCnnDesign
 
 
 class QuantumMlpPolicy(DesignedTD3Policy):
-    """An actor whose actions, before they are squashed, are the scaled observables of a re-uploading circuit."""
+    """The actor's actions, before tanh, are the scaled expectation values of a data re-uploading circuit."""
 
     design_class = QuantumMlpDesign

@@ -19,11 +19,12 @@ CRITIC_ARCH = (256, 256)
 
 
 class DesignedActor(BasePolicy):
-    """Base for an actor that its design describes: ``features_extractor``, a trunk, and a head for the actions."""
+    """Base for SAC's and TD3's actors: a ``features_extractor``, a trunk, and a head that gives the actions."""
 
     design: Design
 
     def _make_layers(self, design: Design) -> tuple[Trunk, nn.Module]:
+        """Keep the design, and build the trunk and the head. SB3's constructor must have run."""
         assert self.features_extractor is not None
         self.design = design
         n_actions = spaces.flatdim(self.action_space)
@@ -31,6 +32,7 @@ class DesignedActor(BasePolicy):
         return trunk, design.make_actor_head(trunk.width, n_actions)
 
     def heads(self) -> list[nn.Module]:
+        """The layers that ``head_lr`` applies to."""
         raise NotImplementedError
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
@@ -38,13 +40,13 @@ class DesignedActor(BasePolicy):
 
 
 class DesignedActorPolicy(DesignedPolicy):
-    """The critic is SB3's MLP on the observation and the action. It only guides the training, and never acts."""
+    """Base for SAC's and TD3's policies. Only the actor has a circuit; the critic is SB3's MLP."""
 
-    actor: Any
+    actor: Any  # a DesignedActor; SAC's and TD3's policies each declare it as their own Actor class
     critic: ContinuousCritic
 
-    def _stock_arguments(self, critic_arch: Sequence[int], n_critics: int) -> dict[str, Any]:
-        """Check the critic's options, and return them as SB3's own policy class takes them."""
+    def _set_critic_options(self, critic_arch: Sequence[int], n_critics: int) -> None:
+        """Check the critic's options, and keep them as attributes."""
         if not (isinstance(critic_arch, list | tuple) and 0 < len(critic_arch) <= MOST_HIDDEN_LAYERS):
             raise ValueError(
                 f"critic_arch must list 1 to {MOST_HIDDEN_LAYERS} hidden layers' widths, not {critic_arch!r:.60}. "
@@ -52,12 +54,11 @@ class DesignedActorPolicy(DesignedPolicy):
             )
         self.critic_arch = [checks.integer("critic_arch", width, maximum=MOST_UNITS) for width in critic_arch]
         self.n_critics = checks.integer("n_critics", n_critics, maximum=MOST_CRITICS)
-        return {"net_arch": {"pi": [], "qf": self.critic_arch}, "n_critics": self.n_critics}
 
     def _set_optimizers(
         self, lr_schedule: Schedule, optimizer_class: OptimizerChoice, optimizer_kwargs: dict[str, Any] | None
     ) -> None:
-        """Call last. The parts' own rates are the actor's, and the critic learns at ``learning_rate``."""
+        """Replace SB3's optimizers. The design's learning rates apply to the actor, and ``learning_rate`` to the critic."""
         self._set_optimizer(self.actor, lr_schedule, optimizer_class, optimizer_kwargs, heads=self.actor.heads())
         self.actor.optimizer = self.optimizer
         self.critic.optimizer = make_optimizer(self.critic, lr_schedule(1), {}, self.optimizer_class, self.optimizer_kwargs)

@@ -1,11 +1,14 @@
-"""A user's circuit and observables as JSON: Qiskit's standard gates, and angles that are never evaluated as code."""
+"""Store a user's circuit and observables as JSON data, and build them again without running any stored code.
+
+A stored circuit has Qiskit's standard gates. ``docs/formats.md`` describes the format.
+"""
 
 import hashlib
 import json
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NotRequired, TypeAlias, TypedDict
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import Barrier, CircuitInstruction, Delay, Operation, Parameter, ParameterExpression
@@ -16,13 +19,18 @@ from qiskit_machine_learning.circuit.library.raw_feature_vector import Parameter
 
 from sb3_quantum import checks
 from sb3_quantum.plain import Options, thaw
-from sb3_quantum.quantum.circuits import MOST_GATES, ParametrizedCircuit, check_parameters
+from sb3_quantum.quantum.circuits import MOST_GATES, Observables, ParametrizedCircuit, check_parameters
 from sb3_quantum.quantum.compile.decompose import as_instructions, decompose
 from sb3_quantum.quantum.compile.formulas import angle_formula
 
+# An angle: a number, [i] for parameter i among the inputs and then the weights, or [function name, *formulas].
+StoredFormula: TypeAlias = float | Sequence[Any]
+Angle: TypeAlias = float | ParameterExpression
+
+# The functions that a formula can name. Those of one argument are methods of ParameterExpression.
 METHODS = {"Abs": "abs", "asin": "arcsin", "acos": "arccos", "atan": "arctan"}
 METHODS |= {name: name for name in ("sin", "cos", "tan", "exp", "log", "sign", "conjugate")}
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Callable[..., Angle]] = {
     "Add": lambda *terms: reduce(operator.add, terms),
     "Mul": lambda *factors: reduce(operator.mul, factors),
     "Pow": operator.pow,
@@ -30,10 +38,32 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 GATES = get_standard_gate_name_mapping()
 AMPLITUDE_ENCODING = "ParameterizedInitialize"  # the name of the instruction in raw_feature_vector
+
+# Upper limits on a stored circuit, which may come from a stranger.
 MOST_QUBITS = 1_000  # a transpiled circuit is as wide as its backend
 MOST_PARAMETERS = 100_000
 MOST_UNUSED = 1_000  # parameters that no gate has
-MOST_TERMS, MOST_TERMS_IN_AN_ANGLE = 1_000_000, 5_000  # numbers, parameters and functions
+MOST_TERMS = 1_000_000  # numbers, parameters and functions, in all angles together
+MOST_TERMS_IN_AN_ANGLE = 5_000
+
+
+class StoredGate(TypedDict):
+    """One instruction of a stored circuit."""
+
+    gate: str  # Qiskit's name
+    qubits: list[int]
+    angles: NotRequired[list[StoredFormula]]
+    label: NotRequired[str]
+    unit: NotRequired[str]  # of a delay's duration
+
+
+class StoredCircuit(TypedDict):
+    """A circuit as this module writes it. What is read from a file has not been checked, so its type is ``Options``."""
+
+    n_qubits: int
+    inputs: list[str]  # the parameters' names
+    weights: list[str]
+    gates: list[StoredGate]
 
 
 def in_standard_gates(ansatz: ParametrizedCircuit) -> ParametrizedCircuit:
@@ -42,6 +72,8 @@ def in_standard_gates(ansatz: ParametrizedCircuit) -> ParametrizedCircuit:
     Policies run a circuit in this form, which is the one that can be stored. So a backend transpiles the same
     gates before and after an export.
 
+    :param ansatz: any circuit, with its inputs and weights.
+    :return: an equivalent circuit with the same parameters.
     :raises ValueError: if the circuit is not unitary, or its parameters are not those listed.
     """
     check_parameters(*ansatz)
@@ -52,16 +84,20 @@ def in_standard_gates(ansatz: ParametrizedCircuit) -> ParametrizedCircuit:
             continue
         alone = ansatz.circuit.copy_empty_like()
         alone.append(instruction)
-        list(decompose(alone))  # says why, if no simulator here could run it
+        list(decompose(alone))  # raises a clear error if our simulators could not run it
         for gate, qubits in as_instructions(alone, lambda _: True):
             circuit.append(gate, qubits)
     return with_all_parameters(circuit, ansatz.input_params, ansatz.weight_params)
 
 
 def with_all_parameters(circuit: QuantumCircuit, inputs: list[Parameter], weights: list[Parameter]) -> ParametrizedCircuit:
-    """Keep the parameters that no gate uses as part of the global phase, where they have no effect.
+    """Add the parameters that no gate uses to the global phase, so that they are in the circuit but have no effect.
 
-    :raises ValueError: if there are more than ``MOST_UNUSED``. Qiskit adds them up in quadratic time.
+    :param circuit: the circuit, which is changed in place.
+    :param inputs: all its input parameters.
+    :param weights: all its trainable parameters.
+    :return: the circuit with those parameters.
+    :raises ValueError: if more than ``MOST_UNUSED`` are unused. Qiskit adds them up in quadratic time.
     """
     present = set(circuit.parameters)
     unused = [parameter for parameter in [*inputs, *weights] if parameter not in present]
@@ -72,8 +108,13 @@ def with_all_parameters(circuit: QuantumCircuit, inputs: list[Parameter], weight
     return ParametrizedCircuit(circuit, inputs, weights)
 
 
-def circuit_to_json(ansatz: ParametrizedCircuit) -> dict[str, Any]:
-    """The stored form of a circuit in standard gates. ``docs/formats.md`` describes it."""
+def circuit_to_json(ansatz: ParametrizedCircuit) -> StoredCircuit:
+    """Convert a circuit to JSON data.
+
+    :param ansatz: a circuit as :func:`in_standard_gates` returns it.
+    :return: the stored form.
+    :raises ValueError: if an angle is complex, or uses a function that cannot be stored.
+    """
     circuit, inputs, weights = ansatz
     position = {parameter.name: index for index, parameter in enumerate([*inputs, *weights])}
     return {
@@ -84,11 +125,15 @@ def circuit_to_json(ansatz: ParametrizedCircuit) -> dict[str, Any]:
     }
 
 
-def _gate_to_json(instruction: CircuitInstruction, circuit: QuantumCircuit, position: Mapping[str, int]) -> dict[str, Any]:
-    gate: dict[str, Any] = {"gate": instruction.name, "qubits": [circuit.find_bit(q).index for q in instruction.qubits]}
+def _gate_to_json(instruction: CircuitInstruction, circuit: QuantumCircuit, position: Mapping[str, int]) -> StoredGate:
+    """``position`` gives each parameter's number, by its name."""
+    qubits = [circuit.find_bit(qubit).index for qubit in instruction.qubits]
+    gate = StoredGate(gate=instruction.name, qubits=qubits)
     if instruction.params:
-        formulas = map(angle_formula, instruction.params)
-        gate["angles"] = [_to_lists(formula, [position[name] for name in names]) for formula, names in formulas]
+        gate["angles"] = []
+        for angle in instruction.params:
+            formula, names = angle_formula(angle)
+            gate["angles"].append(_renumbered(formula, [position[name] for name in names]))
     if instruction.label:
         gate["label"] = instruction.label
     if instruction.name == "delay":
@@ -96,23 +141,30 @@ def _gate_to_json(instruction: CircuitInstruction, circuit: QuantumCircuit, posi
     return gate
 
 
-def _to_lists(formula: Any, positions: Sequence[int]) -> Any:
-    """A formula as JSON holds it, with its parameters numbered as in the whole circuit."""
+def _renumbered(formula: StoredFormula, positions: Sequence[int]) -> StoredFormula:
+    """A formula as nested lists, in which the angle's parameter ``i`` has become the circuit's parameter ``positions[i]``."""
     if not isinstance(formula, list | tuple):
         return formula
     if len(formula) == 1:
         return [positions[formula[0]]]
-    return [formula[0], *(_to_lists(argument, positions) for argument in formula[1:])]
+    return [formula[0], *(_renumbered(argument, positions) for argument in formula[1:])]
 
 
-def circuit_from_version_1(data: Options) -> dict[str, Any]:
-    """The stored form of a circuit in an exported agent of format version 1: Rx, Ry, Rz and CZ, without names."""
-    gates = [
-        {"gate": gate["gate"], "qubits": gate["qubits"]}
-        | ({"angles": [_to_lists(gate["angle"], gate["of"])]} if "angle" in gate else {})
-        for gate in data["gates"]
-    ]
-    n_inputs, n_weights = (checks.integer(key, data[key], 0, MOST_PARAMETERS) for key in ("n_inputs", "n_weights"))
+def circuit_from_version_1(data: Options) -> StoredCircuit:
+    """Convert the circuit of an exported agent of format version 1.
+
+    :param data: that circuit. It has only Rx, Ry, Rz and CZ gates, and its parameters have no names.
+    :return: the present stored form.
+    :raises ValueError: if the number of inputs or of weights is not valid.
+    """
+    gates = []
+    for old_gate in data["gates"]:
+        gate = StoredGate(gate=old_gate["gate"], qubits=old_gate["qubits"])
+        if "angle" in old_gate:
+            gate["angles"] = [_renumbered(old_gate["angle"], old_gate["of"])]
+        gates.append(gate)
+    n_inputs = checks.integer("n_inputs", data["n_inputs"], 0, MOST_PARAMETERS)
+    n_weights = checks.integer("n_weights", data["n_weights"], 0, MOST_PARAMETERS)
     return {
         "n_qubits": data["n_qubits"],
         "inputs": [f"x[{index}]" for index in range(n_inputs)],
@@ -122,8 +174,9 @@ def circuit_from_version_1(data: Options) -> dict[str, Any]:
 
 
 def require_within_limits(data: Options) -> None:
-    """Count the parts of a stored circuit, and build none.
+    """Check the size of a stored circuit, without building it.
 
+    :param data: the stored circuit.
     :raises ValueError: if one of its lists is missing, or too long.
     """
     for key, most in (("inputs", MOST_PARAMETERS), ("weights", MOST_PARAMETERS), ("gates", MOST_GATES)):
@@ -131,8 +184,10 @@ def require_within_limits(data: Options) -> None:
             raise ValueError(f"The circuit's {key} are missing, or are not a list")
         if len(data[key]) > most:
             raise ValueError(f"The circuit has {len(data[key]):,} {key}; the limit is {most:,}")
-    angles = (gate.get("angles") for gate in data["gates"] if isinstance(gate, Mapping))
-    sizes = [_count_terms(formula) for formulas in angles if isinstance(formulas, list | tuple) for formula in formulas]
+
+    # Malformed gates are skipped here, and refused when the circuit is built.
+    angle_lists = (gate.get("angles") for gate in data["gates"] if isinstance(gate, Mapping))
+    sizes = [_count_terms(formula) for angles in angle_lists if isinstance(angles, list | tuple) for formula in angles]
     if max(sizes, default=0) > MOST_TERMS_IN_AN_ANGLE or sum(sizes) > MOST_TERMS:
         raise ValueError(
             f"The circuit's angles have {sum(sizes):,} terms, and the longest has {max(sizes):,}; "
@@ -140,14 +195,16 @@ def require_within_limits(data: Options) -> None:
         )
 
 
-def _count_terms(formula: Any) -> int:
+def _count_terms(formula: StoredFormula) -> int:
     return 1 + sum(map(_count_terms, formula[1:])) if isinstance(formula, list | tuple) else 1
 
 
 def circuit_from_json(data: Options) -> ParametrizedCircuit:
     """Build a stored circuit.
 
-    :raises ValueError: if ``data`` is not one, or is beyond the limits.
+    :param data: the stored circuit.
+    :return: the circuit with its inputs and weights.
+    :raises ValueError: if ``data`` is not a stored circuit, or is beyond the limits.
     """
     require_within_limits(data)
     try:
@@ -164,6 +221,7 @@ def circuit_from_json(data: Options) -> ParametrizedCircuit:
 
 
 def _operation(gate: Options, parameters: Sequence[Parameter]) -> Operation:
+    """Build a stored gate."""
     angles = [_expression(formula, parameters) for formula in gate.get("angles", [])]
     if gate["gate"] == "barrier":
         return Barrier(len(gate["qubits"]), label=gate.get("label"))
@@ -174,7 +232,8 @@ def _operation(gate: Options, parameters: Sequence[Parameter]) -> Operation:
     return GATES[gate["gate"]].base_class(*angles, label=gate.get("label"))
 
 
-def _expression(formula: Any, parameters: Sequence[ParameterExpression]) -> Any:
+def _expression(formula: Any, parameters: Sequence[ParameterExpression]) -> Angle:
+    """Build a stored angle. ``formula`` is whatever the file holds."""
     if not isinstance(formula, list | tuple):
         return float(formula)
     if len(formula) == 1:
@@ -183,7 +242,11 @@ def _expression(formula: Any, parameters: Sequence[ParameterExpression]) -> Any:
 
 
 def fingerprint(data: Options | None) -> str | None:
-    """A short digest of a stored circuit's gates. The names of its parameters do not count."""
+    """Hash a stored circuit, to tell whether two are the same. The names of the parameters do not count.
+
+    :param data: the stored circuit, or ``None``.
+    :return: eight hexadecimal digits, or ``None`` for ``None``.
+    """
     if data is None:
         return None
     content = [data["n_qubits"], len(data["inputs"]), len(data["weights"]), thaw(data["gates"])]
@@ -191,12 +254,21 @@ def fingerprint(data: Options | None) -> str | None:
 
 
 def observables_to_json(observables: Sequence[SparsePauliOp]) -> list[dict[str, float]]:
-    """Each observable as its Pauli labels with their coefficients."""
+    """Convert observables to JSON data.
+
+    :param observables: Pauli sums with real coefficients.
+    :return: a dict from Pauli labels to coefficients for each.
+    """
     return [{label: coefficient.real for label, coefficient in op.to_list()} for op in observables]
 
 
-def observables_from_json(observables: Any) -> Any:
-    """Build those of ``observables`` that are given as labels with coefficients, and leave the others."""
+def observables_from_json(observables: Observables) -> Observables:
+    """Build the observables that are given as dicts from Pauli labels to coefficients.
+
+    :param observables: the value of the option ``observables``.
+    :return: the same, with a ``SparsePauliOp`` in place of each dict.
+    :raises ValueError: if a dict does not hold Pauli labels with coefficients.
+    """
     if not isinstance(observables, list | tuple):
         return observables
     try:

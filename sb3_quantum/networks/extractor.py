@@ -16,8 +16,10 @@ from sb3_quantum.networks.observations import holds_images
 class WithoutHiddenLayers(dict[str, list[int]]):
     """A ``net_arch`` with no hidden layers after the circuit, except in a critic that also takes the action.
 
-    Without them such a critic, as in SAC and TD3, is linear in the action and cannot learn. Actor-critic algorithms
-    read this as the dict that it is. DQN and QR-DQN take only a list, of which they ask no more than its length.
+    Without hidden layers, the critic of SAC or TD3 would be linear in the action and could not learn.
+
+    One value has to suit every algorithm. The actor-critic algorithms read it as a dict. DQN and QR-DQN expect a list of
+    widths, but read only its length if that is 0, so this dict gives its length as 0.
     """
 
     def __init__(self) -> None:
@@ -30,7 +32,13 @@ class WithoutHiddenLayers(dict[str, list[int]]):
 class QuantumFeaturesExtractor(BaseFeaturesExtractor):
     """The circuit's expectation values as features: ``QuantumCnnPolicy`` or ``QuantumMlpPolicy`` without its head.
 
-    Use :meth:`policy_kwargs`: unless it is told not to, SB3 adds hidden layers that could learn in the circuit's place.
+    Pass it to an algorithm with :meth:`policy_kwargs`. Otherwise SB3 adds hidden layers after it, which could learn the
+    task in the circuit's place.
+
+    :param observation_space: the env's observation space. Images go through a CNN, unless ``projection`` is given.
+    :param options: the ``policy_kwargs`` of those policies, except for the learning rates, ``dueling``, ``init_from``,
+        ``init_parts`` and the optimizer's options.
+    :raises ValueError: if an option is unknown, is not valid, or would be ignored.
     """
 
     def __init__(self, observation_space: spaces.Space, **options: Any) -> None:
@@ -40,21 +48,29 @@ class QuantumFeaturesExtractor(BaseFeaturesExtractor):
                     f"{name} would be ignored: a features extractor has no head, no optimizer and no start of its own"
                 )
         with_cnn = holds_images(observation_space) and "projection" not in options
-        design = (QuantumCnnDesign if with_cnn else QuantumMlpDesign).from_options(options)
+        design_class = QuantumCnnDesign if with_cnn else QuantumMlpDesign
+        design = design_class.from_options(options)
         encoder = design.make_encoder(observation_space)
-        trunk = design.make_trunk(encoder, None)
+        trunk = design.make_trunk(encoder, n_outputs=None)
         super().__init__(observation_space, trunk.width)
         self.encoder = encoder
         self.trunk = trunk
 
     @classmethod
     def policy_kwargs(cls, **options: Any) -> dict[str, Any]:
-        """The ``policy_kwargs`` that put linear heads directly on this extractor. SAC's and TD3's critics keep their MLP."""
+        """Make the ``policy_kwargs`` that put linear heads directly on this extractor.
+
+        A critic that also takes the action, as in SAC and TD3, keeps two hidden layers of 256 units.
+
+        :param options: the extractor's options, such as ``n_layers``.
+        :return: the ``policy_kwargs`` for one of an algorithm's own policies, such as ``"MlpPolicy"``.
+        """
         return {"features_extractor_class": cls, "features_extractor_kwargs": options, "net_arch": WithoutHiddenLayers()}
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         return self.trunk(self.encoder(observations))
 
     def apply(self, fn: Callable[[nn.Module], None]) -> Self:
-        """Decline SB3's ``ortho_init``, whose gain would scale up the circuit's angles."""
-        return self if getattr(fn, "func", None) is BasePolicy.init_weights else super().apply(fn)
+        """As torch's ``apply``, but skip SB3's orthogonal initialisation, whose gain would scale up the circuit's angles."""
+        is_ortho_init = getattr(fn, "func", None) is BasePolicy.init_weights  # SB3 passes it as a functools.partial
+        return self if is_ortho_init else super().apply(fn)

@@ -19,7 +19,11 @@ ACTIVATIONS: dict[str, Callable[[th.Tensor], th.Tensor]] = {
 
 
 def glorot(layer: Layer) -> Layer:
-    """Initialise as Keras does, and so the thesis: Glorot-uniform weights and zero biases."""
+    """Give a layer Glorot-uniform weights and zero biases. That is Keras's default, which the thesis uses.
+
+    :param layer: the layer, which is changed in place.
+    :return: the same layer.
+    """
     nn.init.xavier_uniform_(layer.weight)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
@@ -27,9 +31,11 @@ def glorot(layer: Layer) -> Layer:
 
 
 class LatentActivation(nn.Module):
-    """``function(scale * x)``, which gives the circuit its angles.
+    """The activation that turns latents into the circuit's angles: ``function(scale * x)``.
 
-    :param n_weights: if not 0, each of that many angles is then multiplied by a ``weight`` of its own, at first 1.
+    :param name: the function's name in ``ACTIVATIONS``.
+    :param scale: a constant factor before the function.
+    :param n_weights: the number of angles, if each is then multiplied by a trainable ``weight`` that starts at 1; else 0.
     """
 
     def __init__(self, name: str, scale: float = 1.0, n_weights: int = 0) -> None:
@@ -40,7 +46,9 @@ class LatentActivation(nn.Module):
             self.weight = nn.Parameter(th.ones(n_weights))
 
     def forward(self, x: th.Tensor) -> th.Tensor:
-        angles = ACTIVATIONS[self.name](x if self.scale == 1 else self.scale * x)
+        if self.scale != 1:
+            x = self.scale * x
+        angles = ACTIVATIONS[self.name](x)
         return angles * self.weight if "weight" in self._parameters else angles
 
     def extra_repr(self) -> str:
@@ -48,9 +56,14 @@ class LatentActivation(nn.Module):
 
 
 class InputScaling(nn.Module):
-    """Data re-uploading: angle ``i`` is feature ``i mod n_features`` times a weight of its own, at first 1."""
+    """Data re-uploading: angle ``i`` is feature ``i mod n_features`` times a trainable weight that starts at 1.
 
-    feature: th.Tensor
+    :param n_features: the number of inputs.
+    :param n_angles: the number of outputs.
+    :raises ValueError: if there are fewer angles than features.
+    """
+
+    feature: th.Tensor  # (n_angles,): the index of each angle's feature
 
     def __init__(self, n_features: int, n_angles: int) -> None:
         super().__init__()
@@ -67,10 +80,11 @@ class InputScaling(nn.Module):
 
 
 class OutputScaling(nn.Module):
-    """Each output is one expectation value times a weight of its own, at first 1.
+    """A head in which each output is one expectation value times a trainable weight that starts at 1.
 
-    :param copies: outputs for each expectation value (QR-DQN's quantiles), in the order (copy, observable).
-    :param shifted: first map [-1, 1] to [0, 1], as Skolik et al. do for values.
+    :param n_observables: the number of expectation values.
+    :param copies: the number of outputs for each (QR-DQN's quantiles). The outputs are in the order (copy, observable).
+    :param shifted: first map [-1, 1] to [0, 1], as Skolik et al. do for Q-values.
     """
 
     def __init__(self, n_observables: int, copies: int = 1, *, shifted: bool = True) -> None:
@@ -78,51 +92,76 @@ class OutputScaling(nn.Module):
         self.weight = nn.Parameter(th.ones(copies, n_observables))
         self.shifted = shifted
 
-    def forward(self, readings: th.Tensor) -> th.Tensor:
-        return ((0.5 * (readings + 1) if self.shifted else readings)[:, None] * self.weight).flatten(1)
+    def forward(self, expectations: th.Tensor) -> th.Tensor:
+        if self.shifted:
+            expectations = 0.5 * (expectations + 1)
+        outputs = expectations[:, None] * self.weight  # (B, copies, n_observables)
+        return outputs.flatten(1)
 
 
 class DuelingHead(nn.Linear):
-    """A value plus centred advantages (Wang et al., 2016). It is still one linear map of its inputs."""
+    """Q-values as a state's value plus centred advantages (Wang et al., 2016). It is still a linear map of its inputs.
+
+    :param width: the number of inputs.
+    :param n_actions: the number of actions.
+    :param copies: the number of outputs for each action (QR-DQN's quantiles). The outputs are in the order (copy, action).
+    """
 
     def __init__(self, width: int, n_actions: int, copies: int = 1) -> None:
         super().__init__(width, copies * (n_actions + 1))
         self.copies = copies
 
-    def forward(self, readings: th.Tensor) -> th.Tensor:
-        outputs = super().forward(readings).unflatten(1, (self.copies, -1))
+    def forward(self, inputs: th.Tensor) -> th.Tensor:
+        outputs = super().forward(inputs).unflatten(1, (self.copies, -1))  # (B, copies, n_actions + 1)
         advantages = outputs[..., :-1]
-        return (advantages + (outputs[..., -1:] - advantages.mean(-1, keepdim=True))).flatten(1)
+        value = outputs[..., -1:]
+        offset = value - advantages.mean(-1, keepdim=True)
+        return (advantages + offset).flatten(1)
 
 
 class MatchedClassicalCore(nn.Module):
-    """The control for a circuit: a tanh network with its inputs, its outputs and exactly its number of weights.
+    """The classical control for a circuit: one hidden layer of tanh units, with exactly the circuit's number of weights.
 
-    Dense layers that small would have two or three hidden units, a bottleneck that the circuit does not have.
-    So the hidden layer is sparse: each unit has a bias, about four neighbouring inputs, and one output.
+    Dense layers with so few weights would have two or three hidden units, a bottleneck that the circuit does not have.
+    So the layer is sparse: each unit has a bias, links from about four neighbouring inputs, and a link to one output.
+
+    :param n_inputs: the circuit's number of inputs.
+    :param n_outputs: its number of outputs.
+    :param n_weights: its number of weights.
+    :raises ValueError: if there are too few weights to link every input and every output.
     """
 
-    links: th.Tensor
-    outlets: th.Tensor
+    links: th.Tensor  # (n_links,): each input link's index in the flattened matrix (n_inputs, n_units)
+    outlets: th.Tensor  # (n_units, n_outputs): one-hot, the output that each unit adds to
 
     def __init__(self, n_inputs: int, n_outputs: int, n_weights: int) -> None:
         super().__init__()
-        units = max(n_outputs, n_weights // 6)
-        n_links = n_weights - 2 * units
-        if not max(n_inputs, units) <= n_links <= n_inputs * units:
-            units = max(units, math.ceil(n_weights / (n_inputs + 2)))
-            n_links = n_weights - 2 * units
-        if n_links < max(n_inputs, units):
+        # A unit with four input links has six weights. The input links get all that the biases and outputs leave.
+        n_units = max(n_outputs, n_weights // 6)
+        n_links = n_weights - 2 * n_units
+        if not max(n_inputs, n_units) <= n_links <= n_inputs * n_units:
+            # Add units, if even a dense matrix could not hold that many links.
+            n_units = max(n_units, math.ceil(n_weights / (n_inputs + 2)))
+            n_links = n_weights - 2 * n_units
+        if n_links < max(n_inputs, n_units):
             raise ValueError(f"{n_weights} weights are too few for a classical layer from {n_inputs} to {n_outputs} values")
-        link = th.arange(n_links)
-        self.register_buffer("links", (link % n_inputs) * units + link * units // n_links, persistent=False)
-        self.register_buffer("outlets", th.eye(n_outputs)[th.arange(units) % n_outputs], persistent=False)
+
+        # The links go round the inputs in turn, and each unit takes an equal run of them.
+        link_input = th.arange(n_links) % n_inputs
+        link_unit = th.arange(n_links) * n_units // n_links
+        unit_output = th.arange(n_units) % n_outputs
+        self.register_buffer("links", link_input * n_units + link_unit, persistent=False)
+        self.register_buffer("outlets", th.eye(n_outputs)[unit_output], persistent=False)
         self.n_inputs = n_inputs
-        self.sizes = [n_links, units, units]
-        spread = th.tensor([math.sqrt(units / n_links), 0.5, math.sqrt(n_outputs / units)])
-        self.weight = nn.Parameter(th.randn(n_weights) * spread.repeat_interleave(th.tensor(self.sizes)))
+
+        # One flat weight, as a circuit has: input links, biases, output links. A link's variance is 1 / fan-in.
+        self.sizes = [n_links, n_units, n_units]
+        stds = th.tensor([math.sqrt(n_units / n_links), 0.5, math.sqrt(n_outputs / n_units)])
+        self.weight = nn.Parameter(th.randn(n_weights) * stds.repeat_interleave(th.tensor(self.sizes)))
 
     def forward(self, latents: th.Tensor) -> th.Tensor:
-        into, bias, out = self.weight.split(self.sizes)
-        matrix = into.new_zeros(self.n_inputs * len(bias)).index_add(0, self.links, into).view(self.n_inputs, -1)
-        return (th.tanh(th.addmm(bias, latents, matrix)) * out) @ self.outlets
+        input_weights, bias, output_weights = self.weight.split(self.sizes)
+        n_units = len(bias)
+        flat_matrix = input_weights.new_zeros(self.n_inputs * n_units).index_add(0, self.links, input_weights)
+        hidden = th.tanh(th.addmm(bias, latents, flat_matrix.view(self.n_inputs, n_units)))  # (B, n_units)
+        return (hidden * output_weights) @ self.outlets

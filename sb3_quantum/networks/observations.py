@@ -1,7 +1,8 @@
-"""Choose the encoder for any observation space, and the encoders that only rearrange or join others."""
+"""Choose the encoder for an observation space, and adapt the encoders to ``Dict`` spaces and unusual images."""
 
 import math
 from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 import torch as th
@@ -13,21 +14,28 @@ from torch import nn
 from sb3_quantum.envs.wrappers import require_plain
 from sb3_quantum.networks.encoders import VectorEncoder
 
-MakeEncoder = Callable[[spaces.Box], BaseFeaturesExtractor]  # for a space of bytes, (channels, height, width)
+# Builds a CNN for a space of byte images with the shape (channels, height, width).
+MakeEncoder: TypeAlias = Callable[[spaces.Box], BaseFeaturesExtractor]
+
+LARGEST_NON_IMAGE = 64  # values; an array with three axes and more values counts as an image
 
 
 class AnyImageEncoder(BaseFeaturesExtractor):
-    """For the images that SB3 does not take for images: floats, bits, or a single plane. The values are not scaled.
+    """Adapts a CNN to the images that SB3 does not recognise: floats, bits, or a single plane. The values are not scaled.
 
-    As in SB3, the channels come first if the first axis is the shortest, and otherwise last.
+    As in SB3, the first axis is the channels if it is the shortest, and otherwise the last axis is.
+
+    :param observation_space: the space of the images, with two or three axes.
+    :param make_encoder: builds the CNN.
     """
 
     def __init__(self, observation_space: spaces.Space, make_encoder: MakeEncoder) -> None:
         shape = observation_space.shape or ()
-        shape = shape if len(shape) == 3 else (1, *shape)
+        if len(shape) != 3:
+            shape = (1, *shape)  # a single plane is one channel
         channels_last = int(np.argmin(shape)) != 0
-        ordered = (shape[2], *shape[:2]) if channels_last else shape
-        inner = make_encoder(spaces.Box(0, 255, ordered, np.uint8))
+        channels_first_shape = (shape[2], *shape[:2]) if channels_last else shape
+        inner = make_encoder(spaces.Box(0, 255, channels_first_shape, np.uint8))
         super().__init__(observation_space, inner.features_dim)
         self.inner = inner
         self.shape = shape
@@ -39,7 +47,11 @@ class AnyImageEncoder(BaseFeaturesExtractor):
 
 
 class DictEncoder(BaseFeaturesExtractor):
-    """The features of each key's encoder, side by side in the order of the space's keys."""
+    """Encodes each part of a ``Dict`` observation, and concatenates the features.
+
+    :param observation_space: the ``Dict`` space.
+    :param encoders: the encoder for each key, in the order of the features.
+    """
 
     def __init__(self, observation_space: spaces.Dict, encoders: Mapping[str, BaseFeaturesExtractor]) -> None:
         super().__init__(observation_space, sum(encoder.features_dim for encoder in encoders.values()))
@@ -51,7 +63,12 @@ class DictEncoder(BaseFeaturesExtractor):
 
 
 def vector_encoder(space: spaces.Space) -> BaseFeaturesExtractor:
-    """An encoder without weights that lists all that is observed."""
+    """Build an encoder without weights, which flattens the whole observation into one vector.
+
+    :param space: the observation space.
+    :return: the encoder.
+    :raises ValueError: if SB3 does not support the space.
+    """
     require_plain(space)
     if isinstance(space, spaces.Dict):
         return DictEncoder(space, {name: VectorEncoder(part) for name, part in space.items()})
@@ -59,23 +76,23 @@ def vector_encoder(space: spaces.Space) -> BaseFeaturesExtractor:
 
 
 def image_encoder(space: spaces.Space, make_encoder: MakeEncoder) -> BaseFeaturesExtractor:
-    """Convolutions for each image in ``space``. The other parts of a ``Dict`` are passed on beside their features.
+    """Build an encoder with a CNN for each image. The other parts of a ``Dict`` are flattened beside the CNNs' features.
 
-    :raises ValueError: if there is no image.
+    :param space: the observation space.
+    :param make_encoder: builds the CNN for one image.
+    :return: the encoder.
+    :raises ValueError: if there is no image, or SB3 does not support the space.
     """
     require_plain(space)
 
     def for_image(image: spaces.Space) -> BaseFeaturesExtractor:
-        return (
-            make_encoder(image)
-            if isinstance(image, spaces.Box) and is_image_space(image)
-            else AnyImageEncoder(image, make_encoder)
-        )
+        if isinstance(image, spaces.Box) and is_image_space(image):
+            return make_encoder(image)
+        return AnyImageEncoder(image, make_encoder)
 
     if isinstance(space, spaces.Dict) and holds_images(space):
-        return DictEncoder(
-            space, {name: for_image(part) if holds_images(part) else VectorEncoder(part) for name, part in space.items()}
-        )
+        encoders = {name: for_image(part) if holds_images(part) else VectorEncoder(part) for name, part in space.items()}
+        return DictEncoder(space, encoders)
     if len(space.shape or ()) not in (2, 3):
         raise ValueError(
             f"A CNN policy needs an observation space with images, not {space}. Use QuantumMlpPolicy for vectors."
@@ -84,13 +101,14 @@ def image_encoder(space: spaces.Space, make_encoder: MakeEncoder) -> BaseFeature
 
 
 def holds_images(space: spaces.Space) -> bool:
-    """Whether a part of ``space`` is an image: bytes with three axes, or other values with three axes and over 64 of them."""
+    """Whether ``space`` or a part of it is an image: one that SB3 recognises, or any large array with three axes."""
     if isinstance(space, spaces.Dict):
         return any(map(holds_images, space.values()))
-    return is_image_space(space) or (len(space.shape or ()) == 3 and math.prod(space.shape or ()) > 64)
+    shape = space.shape or ()
+    return is_image_space(space) or (len(shape) == 3 and math.prod(shape) > LARGEST_NON_IMAGE)
 
 
 def is_discrete(space: spaces.Space) -> bool:
-    """Whether all that is observed are digits."""
+    """Whether the whole observation is discrete, so that no part of it is a ``Box``."""
     parts = space.values() if isinstance(space, spaces.Dict) else [space]
     return not any(isinstance(part, spaces.Box) for part in parts)

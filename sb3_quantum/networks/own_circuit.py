@@ -1,11 +1,11 @@
-"""A user's own circuit, from each of the forms that ``policy_kwargs.circuit`` takes."""
+"""Read a user's own circuit from any of the forms that ``policy_kwargs.circuit`` takes, and keep it in a ``state_dict``."""
 
 import inspect
 import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch as th
 from qiskit import QuantumCircuit, qasm3, qpy
@@ -17,8 +17,8 @@ from sb3_quantum.quantum.circuits import ParametrizedCircuit
 
 CircuitSource: TypeAlias = QuantumCircuit | ParametrizedCircuit | str | Path | Options
 FILE_SUFFIXES = (".qasm", ".qasm3", ".qpy")
-FUNCTION = re.compile(r"[\w.]+:[\w.]+")
-STATE_KEY = "own_circuit"  # of the stored circuit, in a trunk's state_dict
+FUNCTION_NAME = re.compile(r"[\w.]+:[\w.]+")  # module:function
+STATE_KEY = "own_circuit"  # the stored circuit's key in a trunk's state_dict
 
 
 def read_circuit(
@@ -27,12 +27,14 @@ def read_circuit(
     input_params: Sequence[Parameter] | None = None,
     weight_params: Sequence[Parameter] | None = None,
 ) -> ParametrizedCircuit:
-    """The circuit that ``source`` gives, in standard gates.
+    """Read the circuit that the option ``circuit`` gives.
 
     :param source: ``"module:function"``, an OpenQASM 3 or QPY file, a stored circuit, a ``QuantumCircuit``, or the
         tuple ``(circuit, input_params, weight_params)``.
     :param kwargs: the function's arguments. A file takes ``inputs``, the name of its input parameters.
-    :param input_params: with ``weight_params``, for a ``QuantumCircuit``.
+    :param input_params: the parameters of a ``QuantumCircuit`` that take the inputs.
+    :param weight_params: its trainable parameters.
+    :return: the circuit in Qiskit's standard gates, with its inputs and weights.
     :raises NotFoundError: if the module, function or file is not there.
     :raises ValueError: if it gives no usable circuit.
     """
@@ -41,11 +43,13 @@ def read_circuit(
             raise ValueError("circuit_kwargs would be ignored unless circuit names a function or a file")
         if isinstance(source, Mapping):
             return _checked(circuit_from_json(source), "The stored circuit")
-        return _checked(source if isinstance(source, tuple) else (source, input_params, weight_params), "circuit")
+        if isinstance(source, tuple):
+            return _checked(source, "circuit")
+        return _checked((source, input_params, weight_params), "circuit")
 
     if Path(source).suffix.lower() in FILE_SUFFIXES:
         ansatz = _checked(_read_file(Path(source), dict(kwargs or {})), str(source))
-    elif FUNCTION.fullmatch(str(source)):
+    elif FUNCTION_NAME.fullmatch(str(source)):
         ansatz = _checked(_call(str(source), dict(kwargs or {})), f"The result of {source}")
     else:
         raise ValueError(f"circuit must be module:function, or a {', '.join(FILE_SUFFIXES)} file, not {str(source)!r}")
@@ -54,7 +58,8 @@ def read_circuit(
     return ansatz
 
 
-def _checked(parts: Any, what: str) -> ParametrizedCircuit:
+def _checked(parts: object, what: str) -> ParametrizedCircuit:
+    """Require ``(circuit, inputs, weights)``, and convert it to standard gates. ``what`` names it in the error."""
     match parts:
         case (QuantumCircuit() as circuit, inputs, weights) if inputs is not None and weights is not None and len(inputs):
             return in_standard_gates(ParametrizedCircuit(circuit, list(inputs), list(weights)))
@@ -62,6 +67,7 @@ def _checked(parts: Any, what: str) -> ParametrizedCircuit:
 
 
 def _call(name: str, kwargs: Options) -> object:
+    """Import and call the user's function. A ``TypeError`` from inside it is passed on as it is."""
     function = import_object(name)
     try:
         inspect.signature(function).bind(**kwargs)
@@ -71,7 +77,11 @@ def _call(name: str, kwargs: Options) -> object:
 
 
 def _read_file(path: Path, kwargs: dict[str, str]) -> ParametrizedCircuit:
-    """A file does not say which parameters are inputs, so their names do: ``x``, ``x0``, ``x_0``, ``x[0]`` or ``_x_0_``."""
+    """Read an OpenQASM 3 or QPY file.
+
+    A file does not say which parameters are inputs, so their names decide: ``x``, ``x0``, ``x_0``, ``x[0]`` or ``_x_0_``.
+    ``kwargs["inputs"]`` replaces the ``x``.
+    """
     prefix = str(kwargs.pop("inputs", "x"))
     if kwargs:
         raise ValueError(f"circuit_kwargs.{next(iter(kwargs))} would be ignored: a circuit file takes only `inputs`")
@@ -87,14 +97,15 @@ def _read_file(path: Path, kwargs: dict[str, str]) -> ParametrizedCircuit:
         raise ValueError(f"{path} does not hold one circuit that Qiskit can read ({type(error).__name__}: {error})") from error
 
     parameters = sorted(circuit.parameters, key=_natural_order)
-    is_input = re.compile(rf"_?{re.escape(prefix)}[\d_\[\]]*").fullmatch
-    inputs = [parameter for parameter in parameters if is_input(parameter.name)]
+    input_name = re.compile(rf"_?{re.escape(prefix)}[\d_\[\]]*")
+    inputs = [parameter for parameter in parameters if input_name.fullmatch(parameter.name)]
+    weights = [parameter for parameter in parameters if not input_name.fullmatch(parameter.name)]
     if not inputs:
         raise ValueError(
             f"{path} has no parameter named {prefix} or {prefix}[i] to take the inputs, only "
             f"{', '.join(map(str, parameters[:8])) or 'none'}. Give their name as circuit_kwargs.inputs."
         )
-    return ParametrizedCircuit(circuit, inputs, [parameter for parameter in parameters if not is_input(parameter.name)])
+    return ParametrizedCircuit(circuit, inputs, weights)
 
 
 def _natural_order(parameter: Parameter) -> list[str | int]:
@@ -103,25 +114,39 @@ def _natural_order(parameter: Parameter) -> list[str | int]:
 
 
 def without_entanglement(ansatz: ParametrizedCircuit) -> ParametrizedCircuit:
-    """The control: the circuit without its gates on several qubits, and without the weights that only those had."""
+    """Apply the control experiment ``entangle: false`` to a user's circuit. Barriers and amplitude encoding stay.
+
+    :param ansatz: a circuit in standard gates.
+    :return: a copy without the gates on several qubits, and without the weights that only those gates use.
+    """
     circuit = ansatz.circuit.copy_empty_like()
     for instruction in ansatz.circuit.data:
         if len(instruction.qubits) < 2 or instruction.name in ("barrier", AMPLITUDE_ENCODING):
             circuit.append(instruction)
+
+    # The global phase holds any unused parameters, so clear it to see which weights the gates still use.
     circuit.global_phase = 0
-    present = set(circuit.parameters)
-    return with_all_parameters(circuit, ansatz.input_params, [weight for weight in ansatz.weight_params if weight in present])
+    used = set(circuit.parameters)
+    weights = [weight for weight in ansatz.weight_params if weight in used]
+    return with_all_parameters(circuit, ansatz.input_params, weights)
 
 
 def to_tensor(stored: Options) -> th.Tensor:
-    """A stored circuit as bytes, which travel in a ``state_dict`` wherever the weights go."""
+    """Encode a circuit so that it can be saved in a ``state_dict``.
+
+    :param stored: the circuit as JSON data.
+    :return: the bytes of its JSON text.
+    """
     return th.frombuffer(bytearray(json.dumps(stored).encode()), dtype=th.uint8)
 
 
 def stored_circuit(tensors: Mapping[str, th.Tensor]) -> Options | None:
-    """The first stored circuit in a ``state_dict``, or ``None`` if there is none.
+    """Find and decode what :func:`to_tensor` made.
 
-    :raises ValueError: if something else is in its place. Text would be taken for a function to import and call.
+    :param tensors: a ``state_dict``.
+    :return: its first stored circuit as JSON data, or ``None`` if it has none.
+    :raises ValueError: if the entry is not a circuit. That matters, because :func:`read_circuit` would take a string
+        for a function to import and call.
     """
     for name, tensor in tensors.items():
         if name.rpartition(".")[2] == STATE_KEY:

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from typing import Any
 
+import torch as th
 from torch import nn
 
 from sb3_quantum.networks.circuit_json import fingerprint
@@ -11,17 +12,23 @@ from sb3_quantum.plain import Options
 
 
 class OtherCircuitError(ValueError, RuntimeError):
-    """Weights were trained in another circuit. SB3's ``load`` passes on only a ``RuntimeError`` untouched."""
+    """The weights were trained in another circuit.
+
+    It is also a ``RuntimeError``, because SB3's ``load`` replaces other errors by its own.
+    """
 
 
 class Trunk(nn.Sequential):
-    """``latent``, ``activation`` and ``core``, which is the circuit or what stands in its place.
+    """The layers between the encoder and the head: ``latent``, ``activation`` and ``core``.
 
-    A user's own circuit is part of the ``state_dict``. So every saved model holds the circuit that it trained, whoever
-    saved it, and its weights do not load into another one.
+    A user's own circuit is part of the ``state_dict``. So every saved model holds the circuit that it was trained with,
+    and loading its weights into another circuit raises :class:`OtherCircuitError`.
 
     :param width: the number of outputs.
-    :param own_circuit: the user's circuit in its stored form, if there is one.
+    :param latent: the layer from the features to the latents.
+    :param activation: the activation of the latents.
+    :param core: the circuit, or the classical layers in its place.
+    :param own_circuit: the user's circuit as JSON data, if there is one.
     """
 
     latent: nn.Module
@@ -36,13 +43,14 @@ class Trunk(nn.Sequential):
         self.width = width
         self.own_circuit = own_circuit
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+    def _save_to_state_dict(self, destination: dict[str, th.Tensor], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if self.own_circuit is not None:
             destination[prefix + STATE_KEY] = to_tensor(self.own_circuit)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(self, state_dict: dict[str, th.Tensor], prefix: str, *args: Any, **kwargs: Any) -> None:
         if prefix + STATE_KEY in state_dict:
+            # Remove the entry, which torch would report as an unexpected key.
             saved = stored_circuit({STATE_KEY: state_dict.pop(prefix + STATE_KEY)})
             if fingerprint(saved) != fingerprint(self.own_circuit):
                 raise OtherCircuitError(

@@ -1,4 +1,4 @@
-"""Kernels that give equal things one number. The numbers follow the order of first appearance."""
+"""Kernels that give equal windows, or equal pixels, the same id. The ids count up in the order of first appearance."""
 
 import numpy as np
 
@@ -17,6 +17,7 @@ def number_windows(words: np.ndarray, origins: np.ndarray, offsets: tuple[np.uin
     :param offsets: where a window's words lie, from its origin. As a tuple, they let the compiler unroll the loops.
     :return: the distinct windows ``(n_windows, n_taps)``, and each place's window ``(B, n_places)``.
     """
+    # A hash table with linear probing, whose slots hold rows of `windows`.
     total = len(words) * len(origins)
     bits = 1 + int(np.ceil(np.log2(total)))  # the hash table is at most half full
     slots = np.full(1 << bits, UNSEEN, np.int32)
@@ -35,14 +36,14 @@ def number_windows(words: np.ndarray, origins: np.ndarray, offsets: tuple[np.uin
                     continue
 
             # Write the window into the next free row, which it keeps only if it is new.
-            mixed = np.uint64(0)
+            hashed = np.uint64(0)
             factor = np.uint64(1)
             for tap, offset in enumerate(offsets):
                 word = words[sample, origin + offset]
                 windows[count, tap] = word
                 factor *= HASH_FACTOR
-                mixed += (word ^ (word >> np.uint64(32))) * factor
-            slot = np.int64(mixed >> np.uint64(64 - bits))
+                hashed += (word ^ (word >> np.uint64(32))) * factor
+            slot = np.int64(hashed >> np.uint64(64 - bits))
             while slots[slot] != UNSEEN and not _rows_equal(windows, np.uint32(slots[slot]), np.uint32(count), offsets):
                 slot = (slot + 1) & (len(slots) - 1)
             if slots[slot] == UNSEEN:
@@ -54,6 +55,7 @@ def number_windows(words: np.ndarray, origins: np.ndarray, offsets: tuple[np.uin
 
 @kernel
 def _rows_equal(matrix: np.ndarray, first: int, second: int, offsets: tuple[np.uint32, ...]) -> bool:
+    """Whether two rows are equal. ``offsets`` only gives their length, as a constant that the compiler knows."""
     difference = matrix.dtype.type(0)
     for column in range(len(offsets)):
         difference |= matrix[first, column] ^ matrix[second, column]
@@ -62,8 +64,10 @@ def _rows_equal(matrix: np.ndarray, first: int, second: int, offsets: tuple[np.u
 
 @kernel
 def number_taps(windows: np.ndarray, n_pixels: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Find the distinct pixels under each tap of the distinct ``windows``, whose entries are below ``n_pixels``.
+    """Find the distinct pixels under each tap of the distinct windows.
 
+    :param windows: ``(n_windows, n_taps)``: the id of the pixel under each tap of each window.
+    :param n_pixels: the number of pixel ids.
     :return: ``pixels``, ``counts`` and ``positions``. ``pixels[tap, :counts[tap]]`` are those under a tap, and
         ``positions[tap, window]`` is where in that list a window's own pixel stands.
     """
@@ -76,7 +80,7 @@ def number_taps(windows: np.ndarray, n_pixels: int) -> tuple[np.ndarray, np.ndar
         position_of[:] = UNSEEN
         count = 0
         for window in range(n_windows):
-            # Without a branch, which the processor could not predict.
+            # Give a new pixel the position `count`. This avoids an `if`, which the processor could not predict.
             pixel = windows[window, tap]
             is_new = position_of[pixel] == UNSEEN
             position_of[pixel] += is_new * (count - UNSEEN)

@@ -34,11 +34,11 @@ class Convolution(NamedTuple):
 
 
 class Taps(NamedTuple):
-    """What ``number_taps`` found for one layer."""
+    """The distinct pixels under each tap of one layer, as ``number_taps`` returns them."""
 
-    pixels: np.ndarray
-    counts: np.ndarray
-    positions: np.ndarray
+    pixels: np.ndarray  # (n_taps, n_windows): each tap's distinct pixels, in its first `counts[tap]` entries
+    counts: np.ndarray  # (n_taps,)
+    positions: np.ndarray  # (n_taps, n_windows): where in that list each window's pixel is
 
 
 class Patches(NamedTuple):
@@ -47,11 +47,16 @@ class Patches(NamedTuple):
     table: np.ndarray  # (n_blocks, channels): the distinct blocks of the input, as padded floats
     taps: list[Taps]
     ids: np.ndarray  # (B, height, width): the last layer's window at each place
-    share: float  # of the dense convolutions' multiplications
+    share: float  # the multiplications that are needed, divided by those of the dense convolutions
 
 
 def share_of_distinct_blocks(images: th.Tensor, chain: Sequence[Convolution]) -> float:
-    """How varied some images are: a cheap first look, before ``find_patches``."""
+    """Estimate how varied some images are, at less cost than :func:`find_patches`.
+
+    :param images: ``(B, C, height, width)`` in ``channels_last``.
+    :param chain: the convolutions. The first one's stride is the side of a block.
+    :return: the number of distinct blocks, divided by the number of all blocks.
+    """
     blocks, ids, _ = _number_blocks(images, chain[0].stride)
     return len(blocks) / ids.size
 
@@ -72,15 +77,22 @@ def _number_blocks(images: th.Tensor, fold: int) -> tuple[np.ndarray, np.ndarray
 
 
 def find_patches(images: th.Tensor, chain: Sequence[Convolution]) -> Patches:
-    """Number the patches of ``images``, ``(B, C, height, width)`` in ``channels_last``. Bytes are scaled to [0, 1]."""
+    """Find the distinct patches that each convolution will see. They do not depend on the weights.
+
+    :param images: ``(B, C, height, width)`` in ``channels_last``. Bytes are scaled to [0, 1].
+    :param chain: the convolutions.
+    :return: the patches, for :func:`convolve_patches`.
+    """
     blocks, ids, grid = _number_blocks(images, chain[0].stride)
     table = packing.padded(blocks)
     if blocks.dtype == np.uint8:
         table /= 255
 
+    # Each layer's distinct windows are the next layer's distinct pixels.
     taps = []
     n_pixels = len(table)
-    distinct_work = dense_work = 0
+    distinct_work = 0
+    dense_work = 0
     for layer, layer_fold in zip(chain, _folds(chain), strict=True):
         side = layer.weight.shape[-1] // layer_fold
         stride = layer.stride // layer_fold
@@ -94,7 +106,13 @@ def find_patches(images: th.Tensor, chain: Sequence[Convolution]) -> Patches:
 
 
 def convolve_patches(images: th.Tensor, chain: Sequence[Convolution], patches: Patches) -> th.Tensor:
-    """The chain's output ``(B, filters, height, width)``, differentiable in its weights and biases."""
+    """Apply the convolutions. The result is differentiable in their weights and biases, but not in the images.
+
+    :param images: ``(B, C, height, width)``.
+    :param chain: the convolutions.
+    :param patches: what :func:`find_patches` returned for both.
+    :return: the last layer's activations, ``(B, filters, height, width)``.
+    """
     parameters = [tensor for layer in chain for tensor in (layer.weight, layer.bias)]
     if th.is_grad_enabled():
         return _PatchConvolutions.apply(images, chain, patches, *parameters).permute(0, 3, 1, 2)
@@ -102,6 +120,8 @@ def convolve_patches(images: th.Tensor, chain: Sequence[Convolution], patches: P
 
 
 class _PatchConvolutions(th.autograd.Function):
+    """The chain as an autograd operation, with the output ``(B, height, width, filters)``."""
+
     @staticmethod
     def forward(
         ctx: Any, images: th.Tensor, chain: Sequence[Convolution], patches: Patches, *parameters: th.Tensor
@@ -125,13 +145,13 @@ class _PatchConvolutions(th.autograd.Function):
                 outputs = functional.conv2d(outputs, layer.weight, layer.bias, layer.stride)
                 outputs = functional.leaky_relu(outputs, layer.slope)
             outputs = outputs.permute(0, 2, 3, 1)
-        wanted = [parameter for parameter in parameters if parameter.requires_grad]
-        found = iter(th.autograd.grad(outputs, wanted, upstream, create_graph=th.is_grad_enabled()))
-        return None, None, None, *(next(found) if parameter.requires_grad else None for parameter in parameters)
+        trainable = [parameter for parameter in parameters if parameter.requires_grad]
+        gradients = iter(th.autograd.grad(outputs, trainable, upstream, create_graph=th.is_grad_enabled()))
+        return None, None, None, *(next(gradients) if parameter.requires_grad else None for parameter in parameters)
 
 
 def _activations(chain: Sequence[Convolution], patches: Patches) -> list[np.ndarray]:
-    """The input's table, and each layer's."""
+    """The forward pass: the table of distinct input blocks, and then each layer's table of distinct activations."""
     tables = [patches.table]
     for layer, fold, taps in zip(chain, _folds(chain), patches.taps, strict=True):
         weights = packing.pack(layer.weight.detach().numpy(), fold)
@@ -149,7 +169,8 @@ def _spread(table: np.ndarray, chain: Sequence[Convolution], patches: Patches) -
 def _gradients(
     chain: Sequence[Convolution], patches: Patches, tables: list[np.ndarray], upstream: th.Tensor
 ) -> list[th.Tensor]:
-    """The gradients of each layer's weight and bias, in that order."""
+    """The backward pass: the gradients of each layer's weight and bias, in that order."""
+    # A row of the last table gets the sum of the gradients of all places where it appears.
     grad_table = products.zeros(*tables[-1].shape, tables[-1])
     by_place = np.ascontiguousarray(upstream.numpy()).reshape(patches.ids.size, -1)
     if by_place.shape[1] < grad_table.shape[1]:
@@ -168,6 +189,7 @@ def _gradients(
 
 
 def _folds(chain: Sequence[Convolution]) -> list[int]:
+    """For each layer, the side of the blocks that count as one pixel."""
     return [chain[0].stride] + [1] * (len(chain) - 1)
 
 
@@ -178,4 +200,5 @@ def _window_places(
     """The ``origins`` and ``offsets`` of ``number_windows`` in a flat grid, and the shape that the windows make."""
     places = np.arange(math.prod(grid), dtype=np.uint32).reshape(grid)
     origins = places[: grid[0] - window[0] + 1 : stride[0], : grid[1] - window[1] + 1 : stride[1]]
-    return origins.ravel(), tuple(places[: window[0], : window[1]].flat), (origins.shape[0], origins.shape[1])
+    offsets = tuple(places[: window[0], : window[1]].flat)
+    return origins.ravel(), offsets, (origins.shape[0], origins.shape[1])

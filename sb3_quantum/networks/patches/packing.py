@@ -23,22 +23,32 @@ def padded(array: np.ndarray) -> np.ndarray:
 def pack(weight: np.ndarray, fold: int, *, transposed: bool = False) -> np.ndarray:
     """From torch's ``(filters, channels, side, side)`` to ``(n_taps, inputs, filters)``, padded along the last axis.
 
+    :param weight: a convolution's weight.
     :param fold: the side of the blocks that count as one pixel, whose ``inputs`` are in the order (row, column, channel).
     :param transposed: give ``(n_taps, filters, inputs)``.
     """
     filters, channels, side, _ = weight.shape
     n_taps = (side // fold) ** 2
     inputs = fold * fold * channels
-    rows, columns = (filters, _whole_spans(inputs)) if transposed else (inputs, _whole_spans(filters))
+    if transposed:
+        rows = filters
+        columns = _whole_spans(inputs)
+        input_step = 1
+        filter_step = columns
+    else:
+        rows = inputs
+        columns = _whole_spans(filters)
+        input_step = columns
+        filter_step = 1
+
     packed = zeros(n_taps * rows, columns, FLOAT32)
-    input_step, filter_step = (1, columns) if transposed else (columns, 1)
     places = _places(weight.shape, fold, rows * columns, input_step)
     _copy(weight.reshape(filters, -1), packed.reshape(-1), *places, filter_step, False)
     return packed.reshape(n_taps, rows, columns)
 
 
 def unpack(packed: np.ndarray, shape: tuple[int, ...], fold: int) -> np.ndarray:
-    """From ``(n_taps, inputs, filters)``, with any padding, to torch's ``shape``."""
+    """The inverse of :func:`pack`: from ``(n_taps, inputs, filters)``, with any padding, to torch's ``shape``."""
     weight = np.empty(shape, np.float32)
     _, rows, columns = packed.shape
     places = _places(shape, fold, rows * columns, columns)
@@ -47,7 +57,8 @@ def unpack(packed: np.ndarray, shape: tuple[int, ...], fold: int) -> np.ndarray:
 
 
 def _whole_spans(length: int) -> int:
-    return -(-length // SPAN) * SPAN
+    """Round up to a multiple of ``SPAN``."""
+    return (length + SPAN - 1) // SPAN * SPAN
 
 
 @cache

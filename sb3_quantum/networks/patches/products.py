@@ -65,6 +65,7 @@ def scatter_add(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def zeros(rows: int, columns: int, like: np.ndarray) -> np.ndarray:
+    """A matrix of zeros that starts on a cache line, with the dtype of ``like``."""
     matrix = aligned_matrix(rows, columns, like)
     matrix.reshape(-1)[:] = 0
     return matrix
@@ -72,6 +73,7 @@ def zeros(rows: int, columns: int, like: np.ndarray) -> np.ndarray:
 
 @kernel
 def _whole_tiles(rows: int) -> int:
+    """Round up to a multiple of ``TILE``."""
     return (rows + TILE - 1) // TILE * TILE
 
 
@@ -90,6 +92,7 @@ def forward(
     :param table: the layer's distinct input pixels, ``(n_pixels, channels)``.
     :param pixels: with ``counts`` and ``positions``, as ``number_taps`` returns them.
     :param weights: ``(n_taps, channels, filters)``.
+    :param bias: ``(filters,)``, without padding.
     :param slope: the leaky ReLU's; 0 for a plain ReLU.
     """
     n_windows = positions.shape[1]
@@ -99,6 +102,7 @@ def forward(
         for column in range(len(bias)):
             out[window, column] = bias[column]
 
+    # For each tap, multiply its distinct pixels by its weights, and add each window's product to that window.
     chunk = zeros(CHUNK, table.shape[1], table)
     products = aligned_matrix(_whole_tiles(counts.max()), n_filters, table)
     for tap in range(len(weights)):
@@ -108,6 +112,7 @@ def forward(
             _multiply(chunk[: _whole_tiles(len(rows))], weights[tap], products[start:], False)
         _gather_add(products, positions[tap], out)
 
+    # The leaky ReLU.
     values = out.reshape(-1)
     for index in range(len(values)):
         values[index] *= np.float32(slope) if values[index] < 0 else np.float32(1)
@@ -125,11 +130,14 @@ def backward(
     out: np.ndarray,
     grad_out: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The gradients of ``table``, of the weights and of the bias, given that of ``out``, which is overwritten.
+    """The gradients of ``table``, of the weights and of the bias. The other arguments are those of :func:`forward`.
 
     :param transposed_weights: ``(n_taps, filters, channels)``; empty if the gradient of ``table`` is not needed.
+    :param out: what :func:`forward` returned.
+    :param grad_out: its gradient, which is overwritten.
     """
-    n_channels, n_filters = table.shape[1], out.shape[1]
+    n_channels = table.shape[1]
+    n_filters = out.shape[1]
 
     # Back through the activation, whose output has the sign of its input.
     grad_bias = np.zeros(n_filters, np.float32)
@@ -143,6 +151,7 @@ def backward(
     grad_products = aligned_matrix(_whole_tiles(counts.max()), n_filters, table)
     chunk = aligned_matrix(CHUNK, n_channels, table)
     for tap in range(len(counts)):
+        # A distinct pixel's product gets the gradients of all windows that have it under this tap.
         grad_products[: _whole_tiles(counts[tap])].reshape(-1)[:] = 0
         scatter_add(grad_out, positions[tap], grad_products)
         for start in range(0, counts[tap], CHUNK):
