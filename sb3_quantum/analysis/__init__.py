@@ -1,7 +1,7 @@
 """Measure a circuit: with random parameters, on the states that an agent visits, and after transpiling.
 
 Every measure uses the ideal simulator on the CPU in float32, whatever the layer's backend, device and precision.
-None changes the layer, the model or a global random generator.
+No measure changes the layer, the model or a global random generator.
 """
 
 from sb3_quantum.analysis.agent import visited_latents

@@ -1,4 +1,4 @@
-"""What the measures need from a trained agent: its circuit, that circuit's inputs in play, and its head."""
+"""What the measures need from a trained agent: its circuit, the circuit's inputs during an episode, and its head."""
 
 from contextlib import closing
 from copy import deepcopy
@@ -20,9 +20,11 @@ STEPS = 3_000  # a game of Pong takes about 2,000
 
 
 def circuit_of(model: BaseAlgorithm) -> QuantumLayer:
-    """The circuit that chooses the actions.
+    """Find the circuit that chooses an agent's actions.
 
-    :raises ValueError: if there is none.
+    :param model: an SB3 model.
+    :return: the circuit's layer.
+    :raises ValueError: if ``model`` is not a model, or has no circuit.
     """
     if not isinstance(model, BaseAlgorithm):
         raise ValueError(f"model must be an SB3 model, as load_agent returns one, not a {type(model).__name__}")
@@ -33,10 +35,13 @@ def circuit_of(model: BaseAlgorithm) -> QuantumLayer:
 
 
 def visited_latents(model: BaseAlgorithm, *, steps: int = STEPS, seed: int = 0) -> np.ndarray:
-    """Play one episode with the ideal circuit, on a fresh copy of the env, at ``evaluate``'s default epsilon.
+    """Play one episode, and record the circuit's inputs.
 
-    :param steps: stop after this many, if the episode has not ended.
-    :param seed: decides the episode.
+    The agent plays on a new copy of its env, with the ideal circuit and ``evaluate``'s default exploration rate.
+
+    :param model: an agent, as ``load_agent`` returns it.
+    :param steps: stop after this many steps, if the episode has not ended.
+    :param seed: the episode's seed.
     :return: the inputs of the circuit that chooses the actions, at each step, ``(steps played, n_inputs)``.
     :raises ValueError: if the agent has no circuit, or its env cannot be made again.
     """
@@ -55,22 +60,29 @@ def visited_latents(model: BaseAlgorithm, *, steps: int = STEPS, seed: int = 0) 
 
 
 def q_head(model: BaseAlgorithm) -> Head | None:
-    """The map from the circuit's outputs to Q-values in the game's own points, on the CPU.
+    """Make a function from the circuit's outputs to the Q-values, in units of the game's unscaled score.
 
-    :return: ``None`` for an agent without Q-values, or with hidden layers after the circuit.
+    :param model: an agent with a circuit.
+    :return: an affine function on the CPU, from ``(B, n_outputs)`` to ``(B, n_actions)``. It is ``None`` if the agent has
+        no Q-values, or has hidden layers after the circuit.
     """
     network = acting_network(model)
     body = next((getattr(network, name) for name in VALUE_NETWORKS if hasattr(network, name)), None)
     if isinstance(body, Body):
         head = body.head
     elif body is not None and len(body) == 1 and isinstance(network.features_extractor, QuantumFeaturesExtractor):
-        head = body
+        head = body  # SB3's own Q-network, whose only layer is linear
     else:
         return None
 
     assert isinstance(model.action_space, spaces.Discrete)
     n_actions = int(model.action_space.n)
     scale = Player(model).value_scale
-    on_cpu = deepcopy(head).to("cpu", th.float32)
-    # QR-DQN's head gives each action's quantiles, whose mean is Q.
-    return lambda outputs: on_cpu(outputs).unflatten(1, (-1, n_actions)).mean(dim=1) / scale
+    cpu_head = deepcopy(head).to("cpu", th.float32)
+
+    def q_values(outputs: th.Tensor) -> th.Tensor:
+        # (B, n_quantiles, n_actions). Q is the mean of QR-DQN's quantiles, and DQN has just one.
+        quantiles = cpu_head(outputs).unflatten(1, (-1, n_actions))
+        return quantiles.mean(dim=1) / scale
+
+    return q_values

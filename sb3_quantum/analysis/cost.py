@@ -14,11 +14,13 @@ ALL_TO_ALL = "all-to-all"
 
 @dataclass(frozen=True)
 class CircuitCost:
-    """One run of a transpiled circuit, without its measurements.
+    """The size of a transpiled circuit, without its measurements.
 
-    :param qubits: those that gates act on, with any that routing passes through.
-    :param depth: counts every gate, also the Rz that many devices apply at no cost.
-    :param two_qubit_depth: counts only the two-qubit gates.
+    :param backend: the backend's name, or ``"all-to-all"``.
+    :param qubits: the number of qubits that gates act on, including any that routing passes through.
+    :param depth: the depth in gates of any kind, including the Rz gates that many backends apply at no cost.
+    :param two_qubit_gates: the number of two-qubit gates.
+    :param two_qubit_depth: the depth in two-qubit gates alone.
     """
 
     backend: str
@@ -29,24 +31,31 @@ class CircuitCost:
 
 
 def circuit_cost(layer: QuantumLayer, backend: BackendV2 | str | None = None) -> CircuitCost:
-    """Transpile as ``set_backend`` does, at optimisation level 2 with a fixed seed, and count. No job is sent.
+    """Transpile a circuit for a backend, and count its qubits and gates. No job is sent.
 
-    :param backend: a ``BackendV2``, or a fake device's name. The default has Rx, Ry, Rz, and CZ between any two qubits.
+    The transpiler runs as it does for ``set_backend``, at optimisation level 2 with a fixed seed.
+
+    :param layer: the circuit.
+    :param backend: a ``BackendV2``, or a fake backend's name. The default has Rx, Ry, Rz, and CZ between any two qubits.
+    :return: the counts.
     :raises ValueError: if the backend is unknown or too small, or the circuit has amplitude encoding.
     """
     require_layer(layer)
     if not isinstance(backend, BackendV2 | str | None):
         raise ValueError(f"backend must be a BackendV2 or a name, not {type(backend).__name__}")
-    device = named_backend(backend) if isinstance(backend, str) else backend
-    name = ALL_TO_ALL if device is None else device.name
-    target = {"basis_gates": ["rx", "ry", "rz", "cz"]} if device is None else {"backend": device}
+    if isinstance(backend, str):
+        backend = named_backend(backend)
 
-    list(decompose(layer.parametrized_circuit.circuit))  # refuses amplitude encoding
-    circuit, _ = transpile_once(layer.parametrized_circuit.circuit, [], **target)
+    logical_circuit = layer.parametrized_circuit.circuit
+    list(decompose(logical_circuit))  # raises for amplitude encoding
+    if backend is None:
+        circuit, _ = transpile_once(logical_circuit, [], basis_gates=["rx", "ry", "rz", "cz"])
+    else:
+        circuit, _ = transpile_once(logical_circuit, [], backend=backend)
 
-    gates = [gate for gate in circuit.data if not gate.is_directive()]
+    gates = [gate for gate in circuit.data if not gate.is_directive()]  # a barrier is not a gate
     return CircuitCost(
-        backend=name,
+        backend=ALL_TO_ALL if backend is None else backend.name,
         qubits=len({qubit for gate in gates for qubit in gate.qubits}),
         depth=circuit.depth(),
         two_qubit_gates=sum(len(gate.qubits) == 2 for gate in gates),

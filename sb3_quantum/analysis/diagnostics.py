@@ -1,4 +1,4 @@
-"""All measures of one agent, at a bounded cost."""
+"""Take all measures of one agent's circuit, with a limit on the work that each may take."""
 
 import json
 import math
@@ -25,10 +25,12 @@ from sb3_quantum.quantum.layer import QuantumLayer
 
 Result = TypeVar("Result")
 
-STATES = 256  # of the episode, for the spectrum and the effective dimension
-FEWEST = 10  # samples, steps or states: with fewer, a measure is left out
-WORK = 2e10  # amplitude updates for each measure, which take a few seconds
-BACKWARD = 4  # a gradient costs about as much as this many runs
+STATES = 256  # the states of the episode that the spectrum and the effective dimension use
+FEWEST_SAMPLES = 10  # a measure that could afford fewer samples, steps or states is left out
+WORK_PER_MEASURE = 2e10  # updates of an amplitude; this many take a few seconds
+RUNS_PER_GRADIENT = 4  # a gradient costs about as much as this many runs of the circuit
+
+# Each measure's name in tables, by its key in Diagnostics.samples and Diagnostics.omitted.
 NAMES = {
     "cost": "all-to-all cost",
     "gradient_variance": "gradient variance",
@@ -42,15 +44,23 @@ NAMES = {
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """The measures of the circuit that chooses an agent's actions. One that was left out is ``None``.
+    """The measures of the circuit that chooses an agent's actions. A measure that was left out is ``None``.
 
-    :param costs: on all-to-all hardware, and then on each backend that was named.
-    :param gradient_variance: with ``expressibility`` and ``entangling_capability``, over uniformly random parameters.
+    :param qubits: the circuit's number of qubits.
+    :param inputs: its number of inputs.
+    :param weights: its number of weights.
+    :param outputs: its number of outputs.
+    :param seed: the seed of the random draws and of the episode.
+    :param costs: the circuit's size with all-to-all connections, and then on each backend that was named.
+    :param gradient_variance: the result of :func:`gradient_variance`, over uniformly random parameters.
+    :param expressibility: the result of :func:`expressibility`, over uniformly random parameters.
+    :param entangling_capability: the result of :func:`entangling_capability`, over uniformly random parameters.
     :param entanglement: the Meyer-Wallach measure at each step of one episode.
-    :param effective_dimension: with ``spectrum``, on evenly spaced states of that episode.
-    :param spectrum_of: ``"Q"``, in the game's own points, or ``"the circuit's outputs"`` if Q is not affine in those.
-    :param samples: by a measure's field, the draws, steps or states that it rests on.
-    :param omitted: by a measure's field, why it was left out.
+    :param effective_dimension: the result of :func:`effective_dimension`, on evenly spaced states of that episode.
+    :param spectrum: the result of :func:`fourier_spectrum`, on evenly spaced states of that episode.
+    :param spectrum_of: ``"Q"``, in units of the game's score, or ``"the circuit's outputs"`` if Q is not affine in those.
+    :param samples: the number of draws, steps or states that each measure used, by the name of its field.
+    :param omitted: the reason for each measure that was left out, by the name of its field.
     """
 
     qubits: int
@@ -70,10 +80,14 @@ class Diagnostics:
     omitted: dict[str, str]
 
     def rows(self) -> list[tuple[str, str, str]]:
-        """A table for people, in plain text: each measure's name, its value, and how to read it."""
+        """Summarise the measures as a table of plain text.
+
+        :return: rows of a measure's name, its value, and a note on how to read it.
+        """
         rows = [("qubits", str(self.qubits), f"{self.inputs} inputs, {self.weights} weights, {self.outputs} outputs")]
 
         def add(field: str, value: float, note: str) -> None:
+            """Append a row. ``{count}`` in the note stands for the measure's number of samples."""
             rows.append((NAMES[field], f"{value:.3g}", note.format(count=f"{self.samples[field]:,}")))
 
         if self.gradient_variance is not None:
@@ -92,7 +106,10 @@ class Diagnostics:
         return rows + [(NAMES[field], "left out", reason) for field, reason in self.omitted.items()]
 
     def to_json(self) -> Options:
-        """Every field as plain data, with lists in the place of arrays."""
+        """Convert the measures to JSON data.
+
+        :return: a dict of all fields, with lists in place of arrays.
+        """
         return json.loads(json.dumps(asdict(self), default=np.ndarray.tolist))
 
 
@@ -106,50 +123,62 @@ def diagnose(
 ) -> Diagnostics:
     """Take every measure of the circuit that chooses an agent's actions.
 
-    By default each takes at most a few seconds: a wide circuit gets fewer samples, steps and states. A measure that would
-    get fewer than 10, or that the circuit does not allow, is left out, and ``omitted`` says why.
+    By default each measure takes at most a few seconds, because a wide circuit gets fewer samples, steps and states.
+    A measure is left out if it would get fewer than 10, or if the circuit does not allow it. ``omitted`` then says why.
 
-    :param backends: ``BackendV2`` objects or fake devices' names to transpile for. No job is sent.
-    :param samples: the random draws for each measure, whatever they cost. The default is at most 5,000.
-    :param steps: the most steps of the episode, whatever they cost. The default is at most 3,000.
-    :param seed: decides the draws and the episode.
+    :param model: an agent, as ``load_agent`` returns it.
+    :param backends: ``BackendV2`` objects or fake backends' names to transpile for. No job is sent.
+    :param samples: the number of random draws for each measure, however long they take. The default is at most 5,000.
+    :param steps: the limit on the episode's steps, however long they take. The default is at most 3,000.
+    :param seed: the seed of the draws and of the episode.
+    :return: the measures.
     :raises ValueError: if the agent has no circuit, a backend is unknown or too small, or an argument is malformed.
     """
     layer = circuit_of(model)
     seed = checked_seed(seed)
     samples = None if samples is None else checked_samples(samples)
     steps = None if steps is None else checks.integer("steps", steps, maximum=LONGEST_EPISODE)
-    on_backends = [circuit_cost(layer, backend) for backend in ([backends] if isinstance(backends, str) else backends)]
+    if isinstance(backends, str):
+        backends = [backends]
+    costs = [circuit_cost(layer, backend) for backend in backends]
+
     n_inputs = len(layer.parametrized_circuit.input_params)
     n_outputs = math.prod(layer.output_shape)
     budget = _Budget(layer)
 
-    def over_draws(measure: Callable[..., float], runs_each: int) -> float | None:
-        field = measure.__name__
-        return budget.attempt(
-            field, lambda: measure(layer, samples=budget.count(field, SAMPLES, runs_each, samples), seed=seed)
-        )
-
+    # Play the episode, whose states the measures of the trained circuit use.
     def play() -> np.ndarray:
-        visited = visited_latents(model, steps=budget.count("entanglement", STEPS, 2, steps), seed=seed)
+        max_steps = budget.count("entanglement", STEPS, runs_each=2, requested=steps)
+        visited = visited_latents(model, steps=max_steps, seed=seed)
         budget.samples["entanglement"] = len(visited)
         return visited
 
     latents = budget.attempt("entanglement", play)
     head = None if latents is None else q_head(model)
 
-    def states(field: str, runs_each: int) -> np.ndarray:
+    def spaced_states(field: str, runs_each: int) -> np.ndarray:
+        """As many evenly spaced states of the episode as a measure can afford."""
         if latents is None:
             raise ValueError(budget.omitted["entanglement"])
         count = budget.count(field, min(STATES, len(latents)), runs_each)
         return latents[np.linspace(0, len(latents) - 1, count).round().astype(int)]
 
     def dimension() -> float:
-        return effective_dimension(layer, states("effective_dimension", BACKWARD * n_outputs))
+        return effective_dimension(layer, spaced_states("effective_dimension", runs_each=RUNS_PER_GRADIENT * n_outputs))
 
     def spectrum() -> Spectrum:
         _, n_harmonics = harmonics(layer)
-        return fourier_spectrum(layer, states("spectrum", n_inputs * (2 * n_harmonics + 1)), head=head)
+        n_points = 2 * n_harmonics + 1
+        return fourier_spectrum(layer, spaced_states("spectrum", runs_each=n_inputs * n_points), head=head)
+
+    def over_random_parameters(measure: Callable[..., float], runs_each: int) -> float | None:
+        """Take a measure with as many random draws as it can afford. Its field has the function's name."""
+        field = measure.__name__
+
+        def take() -> float:
+            return measure(layer, samples=budget.count(field, SAMPLES, runs_each, requested=samples), seed=seed)
+
+        return budget.attempt(field, take)
 
     all_to_all = budget.attempt("cost", lambda: circuit_cost(layer))
     return Diagnostics(
@@ -158,10 +187,10 @@ def diagnose(
         weights=len(layer.weight),
         outputs=n_outputs,
         seed=seed,
-        costs=on_backends if all_to_all is None else [all_to_all, *on_backends],
-        gradient_variance=over_draws(gradient_variance, 2 * BACKWARD),
-        expressibility=over_draws(expressibility, 2),
-        entangling_capability=over_draws(entangling_capability, 1),
+        costs=costs if all_to_all is None else [all_to_all, *costs],
+        gradient_variance=over_random_parameters(gradient_variance, runs_each=2 * RUNS_PER_GRADIENT),
+        expressibility=over_random_parameters(expressibility, runs_each=2),
+        entangling_capability=over_random_parameters(entangling_capability, runs_each=1),
         entanglement=None if latents is None else budget.attempt("entanglement", lambda: entanglement(layer, latents)),
         effective_dimension=budget.attempt("effective_dimension", dimension),
         spectrum=budget.attempt("spectrum", spectrum),
@@ -172,29 +201,38 @@ def diagnose(
 
 
 class _Budget:
-    """Shares out the work, and keeps count of what each measure got. It goes by the circuit's size, never by a clock."""
+    """Decides how many samples each measure gets, and records that number or why the measure was left out.
+
+    The decision depends on the circuit's size and not on a clock, so the results are reproducible.
+    """
 
     def __init__(self, layer: QuantumLayer) -> None:
         self.layer = layer
         self.samples: dict[str, int] = {}
         self.omitted: dict[str, str] = {}
 
-    def count(self, field: str, wanted: int, runs_each: int, given: int | None = None) -> int:
-        """How many samples a measure gets, if each takes ``runs_each`` runs of the circuit. A ``given`` number stands.
+    def count(self, field: str, wanted: int, runs_each: int, requested: int | None = None) -> int:
+        """Decide and record a measure's number of samples.
 
+        :param field: the measure's field in :class:`Diagnostics`.
+        :param wanted: the number that it gets if the circuit is small.
+        :param runs_each: the runs of the circuit that one sample takes.
+        :param requested: the user's own number, which is taken whatever it costs.
+        :return: the number of samples.
         :raises ValueError: if it would get too few, or the circuit does not fit in memory.
         """
         lowered = self.layer.ideal.lowered
-        # Each block passes over the state once, and so may each of a qubit's three Pauli matrices.
-        work_of_a_run = (len(lowered.blocks) + 3 * lowered.n_qubits) << lowered.n_qubits
-        affordable = int(WORK / (runs_each * work_of_a_run))
-        if given is None and affordable < min(FEWEST, wanted):
+        # Each block of fused gates passes over the state once, and so may each of a qubit's three Pauli matrices.
+        passes = len(lowered.blocks) + 3 * lowered.n_qubits
+        work_per_run = passes * 2**lowered.n_qubits
+        affordable = int(WORK_PER_MEASURE / (runs_each * work_per_run))
+        if requested is None and affordable < min(FEWEST_SAMPLES, wanted):
             raise ValueError(f"It would take too long on {lowered.n_qubits} qubits. Its own function has no such limit.")
-        self.samples[field] = given or min(wanted, affordable)
+        self.samples[field] = requested or min(wanted, affordable)
         return self.samples[field]
 
     def attempt(self, field: str, measure: Callable[[], Result]) -> Result | None:
-        """Take a measure, or note why this circuit does not allow it."""
+        """Return ``measure()``. If that raises a ``ValueError``, record the reason under ``field`` and return ``None``."""
         try:
             return measure()
         except ValueError as error:

@@ -36,25 +36,38 @@ def expressibility(
     A finite sample biases it upwards, so compare only values with the same ``samples`` and ``bins``.
     From about 9 qubits, nearly all Haar-random fidelities lie in the first of 75 bins, and expressive circuits all get 0.
 
-    :param samples: pairs of states, up to a million.
-    :param bins: equal parts of the fidelities from 0 to 1.
-    :param seed: with ``inputs`` and ``weight_init``, as for :func:`gradient_variance`.
+    :param layer: the circuit.
+    :param samples: the number of pairs of states, up to a million.
+    :param bins: the number of equal bins for the fidelities from 0 to 1.
+    :param seed: the seed of the random draws.
+    :param inputs: rows ``(N, n_inputs)`` to draw the inputs from. By default the inputs are uniform from 0 to 2 pi.
+    :param weight_init: draw the weights as a new layer with this ``weight_init`` does. By default they are uniform
+        from 0 to 2 pi.
+    :return: the divergence.
     :raises ValueError: if the circuit has amplitude encoding or does not fit in memory, or an argument is malformed.
     """
     samples = checked_samples(samples)
     bins = checks.integer("bins", bins, minimum=2, maximum=MOST_BINS)
     observed = fidelities(layer, *draw_pairs(layer, samples, seed, inputs, weight_init))
 
+    # Empty bins add nothing to the divergence.
     counts, _ = np.histogram(observed.clip(0, 1), bins, range=(0, 1))
-    seen = counts > 0
-    shares = counts[seen] / samples
-    return float(shares @ (np.log(shares) - _log_haar_shares(logical_qubits(layer), bins)[seen]))
+    occupied = counts > 0
+    probabilities = counts[occupied] / samples
+    log_haar = _haar_log_probabilities(logical_qubits(layer), bins)[occupied]
+    return float(probabilities @ (np.log(probabilities) - log_haar))
 
 
 def fidelities(layer: QuantumLayer, inputs: th.Tensor, weights: th.Tensor) -> np.ndarray:
-    """|<psi|phi>|^2 for pairs of states, from their inputs ``(B, 2, n_inputs)`` and weights ``(B, 2, n_weights)``.
+    """The fidelity ``|<psi|phi>|^2`` of pairs of the circuit's states.
 
-    That is the probability that the circuit of psi, and then the inverse of that of phi, leave all qubits in 0.
+    It is computed as the probability that the circuit of psi, followed by the inverse of that of phi, leaves all qubits in 0.
+
+    :param layer: the circuit.
+    :param inputs: the inputs of each pair, ``(B, 2, n_inputs)``.
+    :param weights: the weights of each pair, ``(B, 2, n_weights)``.
+    :return: the fidelities, ``(B,)``.
+    :raises ValueError: if the circuit has amplitude encoding, or is not finite at these parameters.
     """
     lowered = layer.ideal.lowered
     if lowered.initial_state is not None:
@@ -63,16 +76,19 @@ def fidelities(layer: QuantumLayer, inputs: th.Tensor, weights: th.Tensor) -> np
     gates = list(decompose(circuit))
     angles_of = Angles([gate.angle for gate in gates if isinstance(gate, Rotation)], input_params, weight_params)
 
-    there_and_back = _with_angles_as_inputs([*gates, *reversed(gates)], circuit.num_qubits)
+    # The inverse of a circuit of rotations and CZ has the same gates in reverse order, with negated angles.
+    circuit_and_inverse = _with_angles_as_inputs([*gates, *reversed(gates)], circuit.num_qubits)
     qubits = list(lowered.frame.z)  # those that gates touch
-    n_outcomes = 1 << len(qubits)
-    engine = StatevectorEngine(there_and_back, Probabilities(circuit.num_qubits, qubits, None, (n_outcomes,)))
+    n_outcomes = 2 ** len(qubits)
+    engine = StatevectorEngine(circuit_and_inverse, Probabilities(circuit.num_qubits, qubits, None, (n_outcomes,)))
 
     results = inputs.new_empty(len(inputs))
-    for part, pair_inputs, pair_weights in batches(n_outcomes + 2 * len(gates), results, inputs, weights):
-        there, back = (angles_of(pair_inputs[:, state], pair_weights[:, state]) for state in (0, 1))
-        angles = th.cat([there, -back.flip(1)], dim=1)
-        part.copy_(engine(angles, angles.new_zeros(0))[:, 0])
+    for batch_results, pair_inputs, pair_weights in batches(n_outcomes + 2 * len(gates), results, inputs, weights):
+        psi_angles = angles_of(pair_inputs[:, 0], pair_weights[:, 0])  # (B, n_rotations)
+        phi_angles = angles_of(pair_inputs[:, 1], pair_weights[:, 1])
+        angles = th.cat([psi_angles, -phi_angles.flip(1)], dim=1)
+        probabilities = engine(angles, angles.new_zeros(0))  # (B, n_outcomes); this circuit has no weights
+        batch_results.copy_(probabilities[:, 0])
     require_finite(results)
     return results.double().numpy()
 
@@ -90,8 +106,9 @@ def _with_angles_as_inputs(gates: Sequence[Rotation | CZ], n_qubits: int) -> Par
     return ParametrizedCircuit(circuit, angles, [])
 
 
-def _log_haar_shares(n_qubits: int, bins: int) -> np.ndarray:
-    """The logarithm of each bin's probability. The probabilities themselves underflow from 8 qubits."""
+def _haar_log_probabilities(n_qubits: int, bins: int) -> np.ndarray:
+    """The logarithm of each bin's probability for Haar-random states. The probabilities underflow from 8 qubits."""
     # P(fidelity > F) = (1 - F)^(N - 1), at each bin's lower edge and then at 1.
     log_tails = np.append((2.0**n_qubits - 1) * np.log1p(-np.arange(bins) / bins), -np.inf)
+    # A bin's probability is the difference of two tails: log(a - b) = log(a) + log(1 - b / a).
     return log_tails[:-1] + np.log(-np.expm1(np.diff(log_tails)))

@@ -21,10 +21,12 @@ MOST_HARMONICS = 256
 
 @dataclass(frozen=True)
 class Spectrum:
-    """In input x, with the others fixed, a value is the sum over the frequencies f of ``amplitude * cos(f x + phase)``.
+    """The Fourier spectrum of a circuit's outputs, in each of its inputs.
+
+    As a function of one input x, an output is the sum of ``amplitude * cos(f * x + phase)`` over the frequencies f.
 
     :param frequencies: ``(F,)``, from 0 to the highest that the circuit's gates allow.
-    :param amplitudes: ``(n_inputs, F)``, each the root mean square over the samples and the values.
+    :param amplitudes: ``(n_inputs, F)``, each the root mean square over the samples and the outputs.
     """
 
     frequencies: np.ndarray
@@ -33,49 +35,58 @@ class Spectrum:
 
 @th.no_grad()
 def fourier_spectrum(layer: QuantumLayer, inputs: Inputs, *, head: Head | None = None) -> Spectrum:
-    """The spectrum in each input, with the present weights, and the other inputs as they are in each sample.
+    """The Fourier spectrum of a circuit's outputs in each input, with its present weights.
 
-    The series is finite, so one period at enough points gives it exactly.
+    One input at a time is varied, and the others stay as they are in each sample. The series is finite, so equally spaced
+    points over one period give it exactly.
 
+    :param layer: the circuit.
     :param inputs: rows ``(N, n_inputs)``, such as those of :func:`visited_latents`.
     :param head: an affine map on the CPU, such as a ``Linear``, whose values take the place of the circuit's outputs.
-    :raises ValueError: if the inputs are malformed, or as :func:`harmonics` does.
+    :return: the frequencies, and the amplitudes for each input.
+    :raises ValueError: if the inputs are malformed, no angle depends on an input, an angle is not affine in one input,
+        or the spectrum has more than 256 harmonics.
     """
     rows = checked_inputs(layer, inputs)
     weights = present_weights(layer)
     fundamental, n_harmonics = harmonics(layer)
     n_points = 2 * n_harmonics + 1
-    period = th.arange(n_points, device="cpu") * (2 * math.pi / fundamental / n_points)
+    points = th.arange(n_points, device="cpu") * (2 * math.pi / fundamental / n_points)
 
     amplitudes = np.empty((rows.shape[1], n_harmonics + 1))
     for index in range(rows.shape[1]):
         varied = rows[:, None].repeat(1, n_points, 1)  # (N, n_points, n_inputs)
-        varied[:, :, index] = period
+        varied[:, :, index] = points
         values = layer.ideal(varied.flatten(0, 1), weights)
         require_finite(values)
         values = values if head is None else head(values)
-        coefficients = np.fft.rfft(values.double().numpy().reshape(len(rows), n_points, -1), axis=1, norm="forward")
+        curves = values.double().numpy().reshape(len(rows), n_points, -1)  # (N, n_points, n_values)
+        coefficients = np.fft.rfft(curves, axis=1, norm="forward")  # (N, n_harmonics + 1, n_values)
         amplitudes[index] = np.sqrt(np.mean(np.abs(coefficients) ** 2, axis=(0, 2)))
     amplitudes[:, 1:] *= 2  # a cosine has the frequencies f and -f
     return Spectrum(fundamental * np.arange(n_harmonics + 1), amplitudes)
 
 
 def harmonics(layer: QuantumLayer) -> tuple[float, int]:
-    """The frequency of which all others are multiples, and the highest multiple.
+    """Find which frequencies a circuit's outputs can have.
 
-    Rotations by ``a x``, ``b x`` and so on give the frequencies that sums and differences of those factors make.
+    Rotations by ``a * x``, ``b * x`` and so on give the frequencies that are sums and differences of those factors.
 
+    :param layer: the circuit.
+    :return: the fundamental frequency, of which all others are multiples, and the highest multiple.
     :raises ValueError: if there is no input, an angle is not affine in one input, or there are over ``MOST_HARMONICS``.
     """
     factors = _input_factors(layer)
-    every_factor = {factor for own in factors.values() for factor in own}
+    every_factor = {factor for input_factors in factors.values() for factor in input_factors}
     if not every_factor:
         raise ValueError("No gate's angle depends on an input, so the circuit has no spectrum")
 
+    # The fundamental is the factors' greatest common divisor, found by writing their ratios as fractions.
     smallest = min(every_factor)
     ratios = {factor: Fraction(factor / smallest).limit_denominator(MOST_HARMONICS) for factor in every_factor}
     fundamental = smallest / math.lcm(*(ratio.denominator for ratio in ratios.values()))
-    n_harmonics = round(max(map(sum, factors.values())) / fundamental)
+    highest = max(sum(input_factors) for input_factors in factors.values())
+    n_harmonics = round(highest / fundamental)
     is_periodic = all(math.isclose(factor, smallest * ratio, rel_tol=1e-6) for factor, ratio in ratios.items())
     if not is_periodic or n_harmonics > MOST_HARMONICS:
         raise ValueError(f"The factors of the inputs in the gates' angles share no period of up to {MOST_HARMONICS} harmonics")
@@ -94,7 +105,8 @@ def _input_factors(layer: QuantumLayer) -> dict[str, list[float]]:
             continue
         formula, names = angle_formula(gate.angle)
         if affine := affine_parts(formula):
-            factors.setdefault(names[0], []).append(abs(affine[0]))
+            factor, _offset = affine
+            factors.setdefault(names[0], []).append(abs(factor))
         elif names:
             raise ValueError(f"The angle {gate.angle} is not affine in one input, so the circuit has no fixed frequencies")
     return factors

@@ -18,13 +18,15 @@ def gradient_variance(
     On a barren plateau it falls exponentially with the qubits (McClean et al., arXiv:1803.11173). The mean includes
     the weights that cannot reach an output, so in a shallow circuit with local outputs it falls as 1 / qubits.
 
-    The estimate is unbiased, and takes two backward passes a sample, however many outputs there are.
+    The estimate is unbiased, and takes two backward passes for each sample, however many outputs there are.
 
-    :param samples: pairs of draws, up to a million.
-    :param seed: decides the draws.
-    :param inputs: rows ``(N, n_inputs)`` to draw the inputs from. By default they are uniform from 0 to 2 pi.
+    :param layer: the circuit.
+    :param samples: the number of pairs of draws, up to a million.
+    :param seed: the seed of the random draws.
+    :param inputs: rows ``(N, n_inputs)`` to draw the inputs from. By default the inputs are uniform from 0 to 2 pi.
     :param weight_init: draw the weights as a new layer with this ``weight_init`` does. By default they are uniform
         from 0 to 2 pi.
+    :return: the mean variance.
     :raises ValueError: if the circuit has no weights or does not fit in memory, or an argument is malformed.
     """
     samples = checked_samples(samples)
@@ -40,9 +42,10 @@ def gradient_variance(
     total = 0.0
     for pair_inputs, pair_weights in batches(2 * (n_weights + n_outputs), drawn_inputs, weights):
         signs = th.from_numpy(rng.choice(np.array([-1, 1], np.float32), (len(pair_weights), n_outputs)))
-        leaves = pair_weights.flatten(0, 1).requires_grad_()
-        outputs = layer.ideal(pair_inputs.flatten(0, 1), leaves)
-        (gradients,) = th.autograd.grad(outputs, leaves, signs.repeat_interleave(2, dim=0))
+        flat_weights = pair_weights.flatten(0, 1).requires_grad_()  # (2 * B, n_weights); a pair's rows are neighbours
+        outputs = layer.ideal(pair_inputs.flatten(0, 1), flat_weights)  # (2 * B, n_outputs)
+        (gradients,) = th.autograd.grad(outputs, flat_weights, signs.repeat_interleave(2, dim=0))
         require_finite(gradients)
-        total += (gradients[0::2] - gradients[1::2]).double().square().sum().item() / 2
+        differences = gradients[0::2] - gradients[1::2]
+        total += differences.double().square().sum().item() / 2
     return total / (samples * n_weights * n_outputs)

@@ -24,11 +24,12 @@ def entanglement(layer: QuantumLayer, inputs: Inputs) -> np.ndarray:
 
     It is 2 (1 - the mean purity of a single qubit): 0 for a product state, and 1 for a GHZ state.
 
+    :param layer: the circuit.
     :param inputs: rows ``(N, n_inputs)``, such as those of :func:`visited_latents`.
     :return: the measure for each row, ``(N,)``.
     :raises ValueError: if the inputs are malformed, or the circuit does not fit in memory.
     """
-    return _measure(layer, checked_inputs(layer, inputs), present_weights(layer))
+    return _meyer_wallach(layer, checked_inputs(layer, inputs), present_weights(layer))
 
 
 def entangling_capability(
@@ -36,25 +37,33 @@ def entangling_capability(
 ) -> float:
     """The mean of :func:`entanglement` over random parameters (Sim, Johnson and Aspuru-Guzik, arXiv:1905.10876).
 
-    Haar-random states in N dimensions have (N - 2) / (N + 1).
+    For comparison, the mean for Haar-random states in N dimensions is (N - 2) / (N + 1).
 
-    :param samples: states, up to a million.
-    :param seed: with ``inputs`` and ``weight_init``, as for :func:`gradient_variance`.
+    :param layer: the circuit.
+    :param samples: the number of random states, up to a million.
+    :param seed: the seed of the random draws.
+    :param inputs: rows ``(N, n_inputs)`` to draw the inputs from. By default the inputs are uniform from 0 to 2 pi.
+    :param weight_init: draw the weights as a new layer with this ``weight_init`` does. By default they are uniform
+        from 0 to 2 pi.
+    :return: the mean, from 0 to 1.
     :raises ValueError: if the circuit does not fit in memory, or an argument is malformed.
     """
     samples = checked_samples(samples)
-    return float(_measure(layer, *draw(layer, samples, seed, inputs, weight_init)).mean())
+    return float(_meyer_wallach(layer, *draw(layer, samples, seed, inputs, weight_init)).mean())
 
 
 def haar_entanglement(n_qubits: int) -> float:
-    """The mean measure of Haar-random states."""
+    """The mean Meyer-Wallach measure of Haar-random states on ``n_qubits``."""
     return (2**n_qubits - 2) / (2**n_qubits + 1)
 
 
-def _measure(layer: QuantumLayer, inputs: th.Tensor, weights: th.Tensor) -> np.ndarray:
+def _meyer_wallach(layer: QuantumLayer, inputs: th.Tensor, weights: th.Tensor) -> np.ndarray:
     n_qubits = logical_qubits(layer)
     paulis = pauli_sums(single_qubit_paulis(n_qubits, "XYZ"), layer.parametrized_circuit.circuit)
-    bloch_vectors = StatevectorEngine(layer.parametrized_circuit, Expectations(paulis))(inputs, weights)  # (N, 3 * n_qubits)
+    engine = StatevectorEngine(layer.parametrized_circuit, Expectations(paulis))
+    bloch_vectors = engine(inputs, weights)  # (N, 3 * n_qubits)
     require_finite(bloch_vectors)
-    # A qubit whose Bloch vector has the length r has the purity (1 + r^2) / 2.
-    return (1 - bloch_vectors.double().square().sum(dim=1) / n_qubits).clamp(min=0).numpy()
+
+    # A qubit whose Bloch vector has the length r has the purity (1 + r^2) / 2, so the measure is 1 - the mean of r^2.
+    mean_squared_length = bloch_vectors.double().square().sum(dim=1) / n_qubits
+    return (1 - mean_squared_length).clamp(min=0).numpy()

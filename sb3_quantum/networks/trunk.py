@@ -14,7 +14,7 @@ from sb3_quantum.plain import Options
 class OtherCircuitError(ValueError, RuntimeError):
     """The weights were trained in another circuit.
 
-    It is also a ``RuntimeError``, because SB3's ``load`` replaces other errors by its own.
+    It is also a ``RuntimeError``, which SB3's ``load`` passes on. It takes a plain ``ValueError`` for an outdated optimizer.
     """
 
 

@@ -84,7 +84,7 @@ def test_the_cost_is_bounded(monkeypatch):
     result = diagnose(wide)
     assert len(result.omitted) == 6 and "too long" in result.omitted["spectrum"] and result.costs[0].two_qubit_gates == 25
 
-    monkeypatch.setattr("sb3_quantum.analysis.diagnostics.WORK", 3000)
+    monkeypatch.setattr("sb3_quantum.analysis.diagnostics.WORK_PER_MEASURE", 3000)
     result = diagnose(MODELS["dqn"]())
     assert "too long" in result.omitted["gradient_variance"] and 10 <= result.samples["expressibility"] < 100
     assert diagnose(MODELS["dqn"](), samples=200).samples["gradient_variance"] == 200
