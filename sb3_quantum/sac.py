@@ -25,8 +25,8 @@ class HybridActor(DesignedActor, Actor):
     """SAC's actor. ``mu`` gives the means, and the linear layer ``log_std`` reads the same expectation values."""
 
     latent_pi: Trunk
-    mu: nn.Module  # type: ignore[assignment]  # SB3 declares a Linear
-    log_std: nn.Linear
+    mu: nn.Module
+    log_std: nn.Linear  # type: ignore[assignment]  # SB3 declares the Parameter that gSDE uses
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Box, design: Design) -> None:
         encoder = design.make_encoder(observation_space)

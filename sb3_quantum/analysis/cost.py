@@ -43,19 +43,18 @@ def circuit_cost(layer: QuantumLayer, backend: BackendV2 | str | None = None) ->
     require_layer(layer)
     if not isinstance(backend, BackendV2 | str | None):
         raise ValueError(f"backend must be a BackendV2 or a name, not {type(backend).__name__}")
-    if isinstance(backend, str):
-        backend = named_backend(backend)
+    target = named_backend(backend) if isinstance(backend, str) else backend
 
     logical_circuit = layer.parametrized_circuit.circuit
     list(decompose(logical_circuit))  # raises for amplitude encoding
-    if backend is None:
+    if target is None:
         circuit, _ = transpile_once(logical_circuit, [], basis_gates=["rx", "ry", "rz", "cz"])
     else:
-        circuit, _ = transpile_once(logical_circuit, [], backend=backend)
+        circuit, _ = transpile_once(logical_circuit, [], backend=target)
 
     gates = [gate for gate in circuit.data if not gate.is_directive()]  # a barrier is not a gate
     return CircuitCost(
-        backend=ALL_TO_ALL if backend is None else backend.name,
+        backend=ALL_TO_ALL if target is None else target.name,
         qubits=len({qubit for gate in gates for qubit in gate.qubits}),
         depth=circuit.depth(),
         two_qubit_gates=sum(len(gate.qubits) == 2 for gate in gates),

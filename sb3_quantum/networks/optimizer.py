@@ -26,7 +26,7 @@ class OwnRates(th.optim.Optimizer):
     group's ``lr`` before each update, so ``step`` applies :func:`effective_rate` and then puts SB3's value back.
     """
 
-    def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]  # of overloads
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]  # torch overloads it
         shared_rates = [group["lr"] for group in self.param_groups]
         for group in self.param_groups:
             group["lr"] = effective_rate(group)
@@ -49,7 +49,7 @@ class OwnRates(th.optim.Optimizer):
         return _blank_optimizer, (base,), self.__getstate__()
 
 
-class OwnRatesAdam(OwnRates, th.optim.Adam):  # type: ignore[misc]  # of step's overloads
+class OwnRatesAdam(OwnRates, th.optim.Adam):
     """Adam with :class:`OwnRates`. Policies that were saved whole with ``torch.save`` name this class."""
 
 

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch as th
 from qiskit import QuantumCircuit, qasm3, qpy
@@ -58,7 +58,7 @@ def read_circuit(
     return ansatz
 
 
-def _checked(parts: object, what: str) -> ParametrizedCircuit:
+def _checked(parts: Any, what: str) -> ParametrizedCircuit:
     """Require ``(circuit, inputs, weights)``, and convert it to standard gates. ``what`` names it in the error."""
     match parts:
         case (QuantumCircuit() as circuit, inputs, weights) if inputs is not None and weights is not None and len(inputs):
