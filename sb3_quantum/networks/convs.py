@@ -23,7 +23,7 @@ BREAK_EVEN = 0.65
 # Torch's convolutions are assumed to speed up as this power of their threads, given a few samples for each thread.
 THREAD_SCALING = 2 / 3
 SAMPLES_PER_THREAD = 4
-# Finding the patches is slow if few are equal, so a batch's first samples are probed first.
+# Finding the patches is slow if few are equal, so a batch's first samples serve as a probe.
 PROBE_SIZE = 8
 MOST_DISTINCT_BLOCKS = 0.6  # the share of distinct blocks in the probe above which torch is used
 
