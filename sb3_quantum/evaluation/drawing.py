@@ -8,12 +8,20 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_GATES = 600
-MOST_COLUMNS = 24  # of gates, in a row
-NARROWEST_COLUMN, WIDEST_COLUMN = 0.38, 0.65  # inches, for labels that can be read
+MOST_COLUMNS = 24  # columns of gates before the drawing continues in a new row
+# The width of a column of gates, in inches, within which its labels can be read.
+NARROWEST_COLUMN = 0.38
+WIDEST_COLUMN = 0.65
+NAME_COLUMNS = 0.4  # how far the qubits' names reach past the axes
 
 
 def draw_circuit(circuit: QuantumCircuit, width: float = 16) -> "Figure":
-    """A figure of the circuit's first 600 gates, which is as many as stay readable, at most ``width`` inches wide."""
+    """Draw the first 600 gates of a circuit, which is as many as stay readable.
+
+    :param circuit: the circuit to draw.
+    :param width: the greatest width of the figure, in inches.
+    :return: a figure that pyplot does not know of.
+    """
     from matplotlib.figure import Figure  # slow to import
 
     shown = circuit.copy_empty_like()
@@ -22,18 +30,20 @@ def draw_circuit(circuit: QuantumCircuit, width: float = 16) -> "Figure":
     shown.global_phase = 0  # Qiskit would write it through pyplot, into another figure
     fold = min(int(width / NARROWEST_COLUMN) - 2, MOST_COLUMNS)
 
-    # Qiskit scales its labels to the size of the axes, so that must have the shape of the drawing. A trial gives the shape.
+    # Qiskit scales its labels to the size of the axes, so those must have the shape of the drawing. A trial gives the shape.
     trial = Figure().add_subplot()
     shown.draw("mpl", fold=fold, ax=trial)
     left, right = trial.get_xlim()
     bottom, top = trial.get_ylim()
-    unit = min(width / (right - left + 0.4), WIDEST_COLUMN)
-    margin = 0.4 * unit  # the qubits' names reach past the axes
-    heading = 0.25 if len(circuit.data) > MOST_GATES else 0
-    figure = Figure(figsize=(margin + unit * (right - left), unit * (top - bottom) + heading))
+
+    # The trial's limits count columns of gates. The sizes below are in inches.
+    column = min(width / (right - left + NAME_COLUMNS), WIDEST_COLUMN)
+    margin = NAME_COLUMNS * column
+    title_height = 0.25 if len(circuit.data) > MOST_GATES else 0
+    figure = Figure(figsize=(margin + column * (right - left), column * (top - bottom) + title_height))
     full_width, full_height = figure.get_size_inches()
-    axes = figure.add_axes((margin / full_width, 0, 1 - margin / full_width, 1 - heading / full_height))
+    axes = figure.add_axes((margin / full_width, 0, 1 - margin / full_width, 1 - title_height / full_height))
     shown.draw("mpl", fold=fold, ax=axes)
-    if heading:
+    if title_height:
         axes.set_title(f"The first {MOST_GATES} of {len(circuit.data)} gates", fontsize=9)
     return figure

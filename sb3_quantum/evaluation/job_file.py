@@ -16,12 +16,14 @@ from sb3_quantum.quantum.layer import QuantumLayer
 
 FORMAT = "sb3-quantum job"
 FORMAT_VERSION = 1
-ROUNDING = 1e-4  # by which another machine's convolutions may change an angle
+TOLERANCE = 1e-4  # how much the rounding in another machine's convolutions may change an angle
 
 
 class JobFile(Receipts):
-    """It holds what was asked, then the job's id as soon as there is one, and then its outputs.
+    """A JSON file with what was asked of a backend, then the job's id as soon as there is one, and then its outputs.
 
+    :param path: the file, which need not exist yet.
+    :param runner: what sends the circuits to the backend.
     :raises ValueError: if ``path`` is another kind of file, or holds a job with another backend, shots or mitigation.
     """
 
@@ -29,7 +31,8 @@ class JobFile(Receipts):
         super().__init__()
         self.path = path
         self.runner = runner
-        level = getattr(getattr(runner.estimator, "options", None), "resilience_level", None)
+        options = getattr(runner.estimator, "options", None)
+        level = getattr(options, "resilience_level", None)
         self.condition = {
             "backend": runner.name,
             "shots": runner.shots,
@@ -38,6 +41,7 @@ class JobFile(Receipts):
         self._read()
 
     def _read(self) -> None:
+        """Load the file, and check that any job in it ran under the same condition."""
         path = self.path
         self.content = storage.read_json(path) if path.exists() else {"format": FORMAT, "format_version": FORMAT_VERSION}
         if self.content.get("format") != FORMAT:
@@ -48,14 +52,18 @@ class JobFile(Receipts):
 
     @property
     def is_paid(self) -> bool:
-        """Whether it holds a job that has given its outputs, or still may."""
+        """Whether the file holds a job that has given its outputs, or still may."""
         return any(self.content.get(key) is not None for key in ("job_id", "outputs"))
 
     def outputs(self, layer: QuantumLayer, queue: JobQueue, inputs: th.Tensor) -> th.Tensor:
-        """``layer(inputs)``: from the file, from the job that it names, or else from a new job through ``queue``.
+        """Get ``layer(inputs)`` from the file, from the job that the file names, or else from a new job.
 
         A local simulator always runs again: it is free, and its name does not tell its noise.
 
+        :param layer: the circuit, set to run through ``queue``.
+        :param queue: the queue that sends a new job. It records the job's id in this file.
+        :param inputs: the circuit's inputs, (states, inputs).
+        :return: the circuit's outputs, (states, observables).
         :raises ValueError: if the file's job is for other inputs, weights or another circuit, or another process has it.
         """
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -67,33 +75,40 @@ class JobFile(Receipts):
             raise ValueError(f"Another process has a job in {self.path}. Wait for it, or choose another file.") from None
 
     def _outputs(self, layer: QuantumLayer, queue: JobQueue, inputs: th.Tensor) -> th.Tensor:
+        # The ideal outputs tell apart two circuits that have the same weights.
         with layer.made_ideal():
-            ideal = layer(inputs)  # these tell circuits apart that have the same weights
-        asked = {"weights": layer.weight.detach().numpy(), "inputs": inputs.numpy(), "ideal_outputs": ideal.numpy()}
-        for key, values in asked.items():
-            kept = self._array(key)
-            self._require_same(key, kept.shape == values.shape and np.allclose(kept, values, rtol=0, atol=ROUNDING))
-        if not self.is_paid:  # written first: a folder that cannot be written to must stop the job
-            self.update(**self.condition, **{key: values.tolist() for key, values in asked.items()})
+            ideal_outputs = layer(inputs)
+        request = {"weights": layer.weight.detach().numpy(), "inputs": inputs.numpy(), "ideal_outputs": ideal_outputs.numpy()}
+        for key, values in request.items():
+            stored = self._array(key)
+            self._require_same(key, stored.shape == values.shape and np.allclose(stored, values, rtol=0, atol=TOLERANCE))
+
+        # Write before sending, so that a folder that cannot be written to stops the job.
+        if not self.is_paid:
+            self.update(**self.condition, **{key: values.tolist() for key, values in request.items()})
         if self.content.get("outputs") is None or not self.runner.billable:
             queue.receipts = self
             self.update(outputs=layer(inputs).tolist())
         else:
             announce(f"Nothing is sent: {self.path} holds this job's results. For fresh shots, choose another file.")
+
         outputs = self._array("outputs")
         if outputs.shape != (len(inputs), *layer.output_shape) or not np.isfinite(outputs).all():
             raise ValueError(f"{self.path} is damaged: its outputs do not fit its inputs")
         return th.from_numpy(outputs)
 
     def update(self, **changes: object) -> None:
+        """Set these keys, and write the file."""
         self.content |= changes
         storage.write_json(self.path, self.content)
 
     def find(self, key: str) -> BasePrimitiveJob | None:
+        """The job that was already sent, if any. The file holds only one, so ``key`` does not matter."""
         job_id = self.content.get("job_id")
         return None if job_id is None else ibm.find_job(self.runner.backend, str(job_id))
 
     def note(self, key: str, job: BasePrimitiveJob | None) -> None:
+        """Record a job that was just sent, or with ``None`` that it has ended without a result."""
         self.update(job_id=None if job is None else job.job_id())
 
     def _array(self, key: str) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Play on several cores. The Atari emulator holds the GIL, so that takes processes."""
+"""Play on several cores. The Atari emulator holds the GIL, so the workers are processes and not threads."""
 
 import multiprocessing
 import sys
@@ -13,26 +13,30 @@ Result = TypeVar("Result")
 
 
 def available_workers() -> int:
-    """As many as torch has threads. Only on Linux can a process be forked safely, with its model and its imports."""
+    """The number of processes to play in: as many as torch has threads, or one where forking is not possible."""
+    # Only on Linux can a process be forked safely, with its model and its imports. A daemon may have no children.
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     return th.get_num_threads() if can_fork else 1
 
 
-def in_workers(jobs: Sequence[Iterable[Result]], workers: int) -> Iterator[Result]:
-    """Run lazy ``jobs``, such as generators, in forked processes, and yield their results as they come.
+def in_workers(jobs: Sequence[Iterable[Result]], n_workers: int) -> Iterator[Result]:
+    """Run jobs in forked processes.
 
-    Torch's ``DataLoader`` keeps the processes: it gives each one thread, and ends them all if one of them or this one dies.
+    Torch's ``DataLoader`` manages the processes: it gives each one thread, and ends them all if one of them or this one dies.
 
-    :raises ValueError: as a job does.
+    :param jobs: lazy iterables, such as generators.
+    :param n_workers: the number of processes. With one, the jobs run in this process.
+    :return: the items of all jobs, in the order in which they arrive.
+    :raises ValueError: if a job raises one.
     """
-    if workers == 1:
+    if n_workers == 1:
         yield from chain.from_iterable(jobs)
         return
     loader = DataLoader(
         _Jobs(jobs),
         batch_size=None,
-        num_workers=workers,
-        collate_fn=_unchanged,
+        num_workers=n_workers,
+        collate_fn=_unchanged,  # the default would turn arrays into tensors
         multiprocessing_context="fork",
         in_order=False,
     )
@@ -43,6 +47,8 @@ def in_workers(jobs: Sequence[Iterable[Result]], workers: int) -> Iterator[Resul
 
 
 class _Jobs(IterableDataset):
+    """A dataset in which each of n workers iterates over every nth job."""
+
     def __init__(self, jobs: Sequence[Iterable[object]]) -> None:
         self.jobs = jobs
 
@@ -51,7 +57,8 @@ class _Jobs(IterableDataset):
         assert worker is not None
         try:
             yield from chain.from_iterable(self.jobs[worker.id :: worker.num_workers])
-        except ValueError as error:  # a message for the user, to which the loader would add its traceback
+        except ValueError as error:
+            # This is a message for the user. If it were raised here, the loader would add the traceback to its text.
             yield error
 
 

@@ -19,11 +19,14 @@ MIRRORED_CONFIG = re.compile(rf"({'|'.join(ALGORITHMS)})/([^/]+)/{re.escape(CONF
 
 
 def push_folder(folder: Path, repo_id: str, *, private: bool = True) -> str:
-    """Make the repo's agent the one in ``folder``, in one commit, and return the repo's address.
+    """Upload an exported agent in one commit. The repo is created if it does not exist.
 
     The files of an earlier agent are deleted, and stay in the repo's history. No other file is uploaded or deleted.
 
-    :param private: for a new repo. An existing one keeps its visibility.
+    :param folder: a folder that ``export_agent`` has written.
+    :param repo_id: the Hub id, as ``user/name``.
+    :param private: whether a new repo is private. An existing one keeps its visibility.
+    :return: the repo's address.
     :raises ValueError: if ``folder`` is not a whole exported agent, or ``repo_id`` is no Hub id.
     :raises ConnectionError: if the Hub refuses, or cannot be reached.
     """
@@ -34,12 +37,12 @@ def push_folder(folder: Path, repo_id: str, *, private: bool = True) -> str:
     names = sorted(_export_names(config.algo, zoo_name(config.env.id)))
     files: dict[str, Path | bytes] = {name: folder / name for name in names if (folder / name).is_file()}
     if card.CARD in files:
-        files[card.CARD] = card.naming_repo((folder / card.CARD).read_bytes(), repo_id)
+        files[card.CARD] = card.with_repo_id((folder / card.CARD).read_bytes(), repo_id)
 
     api = HfApi()
     try:
         url = api.create_repo(repo_id, private=private, exist_ok=True)
-        stale = _earlier_agents(api.list_repo_files(repo_id)) - files.keys()
+        stale = _earlier_agent_files(api.list_repo_files(repo_id)) - files.keys()
         deletions = [CommitOperationDelete(name) for name in sorted(stale)]
         additions = [CommitOperationAdd(name, content) for name, content in files.items()]
         api.create_commit(repo_id, [*deletions, *additions], commit_message="Upload an sb3-quantum agent")
@@ -58,16 +61,23 @@ def _export_names(algo: str, env: str) -> set[str]:
     return {*FIXED_NAMES, f"{algo}-{env}.zip", f"{algo}/{env}.zip", *mirrored}
 
 
-def _earlier_agents(in_repo: Collection[str]) -> set[str]:
+def _earlier_agent_files(repo_files: Collection[str]) -> set[str]:
     """Those of a repo's files that a push has put there."""
-    if DESCRIPTION not in in_repo:
+    if DESCRIPTION not in repo_files:
         return set()
     names = set(FIXED_NAMES)
-    for match in filter(None, map(MIRRORED_CONFIG.fullmatch, in_repo)):
-        names |= _export_names(*match.groups())
-    return names.intersection(in_repo)
+    for file in repo_files:
+        if match := MIRRORED_CONFIG.fullmatch(file):
+            algo, env = match.groups()
+            names |= _export_names(algo, env)
+    return names.intersection(repo_files)
 
 
 def require_repo_id(repo_id: str) -> None:
+    """Check a repo's name, before any work is done for it.
+
+    :param repo_id: the name that the user gave.
+    :raises ValueError: unless it has the form ``user/name``.
+    """
     if not HUB_ID.fullmatch(repo_id):
         raise ValueError(f"{repo_id!r} is not a Hub id of the form user/name")

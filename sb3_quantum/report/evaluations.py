@@ -128,8 +128,8 @@ def _conditions(row: Options) -> dict[str, object]:
     rates = {name: rate for name, rate in row["noise"].items() if rate} if isinstance(row["noise"], dict) else {}
     top = max(rates.values(), default=np.nan)
     return {key: row.get(key) for key in ("env", "protocol", "epsilon", "emulators", "shots")} | {
-        "circuit": scores.describe(row),
-        "noise": scores.describe({**row, "shots": None}),
+        "circuit": scores.describe_condition(row["backend"], row["noise"], row["shots"]),
+        "noise": scores.describe_condition(row["backend"], row["noise"], None),
         "error_rate": top,
         "channels": " + ".join(name if rate == top else f"{rate / top:.2g} {name}" for name, rate in rates.items()),
     }
@@ -211,7 +211,12 @@ def _games(rows: Sequence[Options]) -> dict[Condition, list[Options]]:
     """One model's evaluations by condition. Two with one seed share their games, so the longer counts."""
     found: dict[Condition, dict[int | None, Options]] = {}
     for row in rows:
-        by_seed = found.setdefault(Condition(row["protocol"], scores.describe(row), row.get("epsilon")), {})
+        by_seed = found.setdefault(
+            Condition(
+                row["protocol"], scores.describe_condition(row["backend"], row["noise"], row["shots"]), row.get("epsilon")
+            ),
+            {},
+        )
         other = by_seed.get(row.get("seed"), row)
         by_seed[row.get("seed")] = max(row, other, key=lambda each: len(each["scores"]))
     return {condition: list(by_seed.values()) for condition, by_seed in found.items()}

@@ -5,7 +5,7 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from pickle import UnpicklingError
@@ -27,6 +27,7 @@ RESUME_STATE = "resume/state.pkl"
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    """Turn every way in which a damaged file can fail into one error that names it."""
     try:
         yield
     except (
@@ -44,10 +45,12 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 class ModelZip:
-    """A saved model. Every method raises ``ValueError`` if the file is damaged.
+    """A model that SB3 has saved.
 
-    :ivar step: the steps that it had trained for.
-    :ivar finished: whether those were all that its ``learn`` was asked for.
+    :param path: the zip.
+    :ivar step: the number of steps that the model had trained for.
+    :ivar finished: whether those were all the steps that its ``learn`` was asked for.
+    :raises ValueError: here and in every method, if the file is damaged.
     """
 
     def __init__(self, path: Path) -> None:
@@ -58,8 +61,13 @@ class ModelZip:
             self.finished = self.step >= self._data["_total_timesteps"]
 
     def attribute(self, name: str) -> Any:
-        """One of the model's attributes, inert if it was pickled; ``None`` if it has none of that name."""
+        """Read one of the model's attributes.
+
+        :param name: the attribute's name, such as ``policy_kwargs``.
+        :return: its value, with an ``Inert`` for each pickled object in it, or ``None`` if there is no such attribute.
+        """
         value = self._data.get(name)
+        # SB3 stores what JSON cannot hold as a pickle in base64.
         if not (isinstance(value, dict) and ":serialized:" in value):
             return value
         with _reading(self.path):
@@ -73,23 +81,29 @@ class ModelZip:
                 found |= th.load(io.BytesIO(archive.read(member)), map_location="cpu", weights_only=True) or {}
         return {name: tensor.detach() for name, tensor in found.items() if isinstance(tensor, th.Tensor)}
 
-    def statistics(self, configs: Path) -> dict[str, np.ndarray]:
-        """``VecNormalize``'s statistics: those saved with this model, or else the run's, from its folder ``configs``."""
+    def statistics(self, config_folder: Path) -> dict[str, np.ndarray]:
+        """Read ``VecNormalize``'s statistics: those saved with this model, or else those of its run.
+
+        :param config_folder: where the run keeps its ``config.yml``, and with it the run's last statistics.
+        :return: arrays with names like ``obs.mean``.
+        :raises ValueError: if there are none.
+        """
         with _reading(self.path), zipfile.ZipFile(self.path) as archive:
             if NORMALIZER in archive.namelist():
                 return _statistics(read_inert(archive.read(NORMALIZER)).state)
             if RESUME_STATE in archive.namelist():
                 return _statistics(read_inert(archive.read(RESUME_STATE))["normalizer"])
-        for file in (configs / NORMALIZER, configs / HUB_NORMALIZER):
+        for file in (config_folder / NORMALIZER, config_folder / HUB_NORMALIZER):
             if file.exists():
                 with _reading(file):
                     return _statistics(read_inert(file.read_bytes()).state)
         raise ValueError(
-            f"{self.path} was trained on a normalised env, and its statistics, {configs / NORMALIZER}, are missing"
+            f"{self.path} was trained on a normalised env, and its statistics, {config_folder / NORMALIZER}, are missing"
         )
 
 
-def _statistics(attributes: dict[str, Any]) -> dict[str, np.ndarray]:
+def _statistics(attributes: Mapping[str, object]) -> dict[str, np.ndarray]:
+    """The arrays among the attributes of an inert ``VecNormalize``."""
     return {
         f"{name}.{moment}": as_floats(running.state[moment])
         for name, running in running_means(attributes).items()
@@ -98,12 +112,19 @@ def _statistics(attributes: dict[str, Any]) -> dict[str, np.ndarray]:
 
 
 def latest_model(folder: Path) -> Path | None:
-    """The model of the run in ``folder`` that records the most steps. The best model counts only if there is no other."""
-    if (folder / "config.yml").exists():  # a Hub repo, with ALGO-ENV.zip
-        finals = sorted(folder.glob("*-*.zip"))
-    else:
-        finals = [folder / f"{config.parent.name}.zip" for config in folder.glob("*/config.yml")]
-    candidates = [file for file in (*finals, folder / CHECKPOINT, *folder.glob("rl_model_*_steps.zip")) if file.exists()]
-    if not candidates:
-        return folder / BEST_MODEL if (folder / BEST_MODEL).exists() else None
-    return max(candidates, key=lambda file: ModelZip(file).step)  # of equals, the first
+    """Find the model of a run that has trained for the most steps. The best model counts only if there is no other.
+
+    :param folder: a run's folder, ours or RL Zoo's, or the download of one of Zoo's Hub repos.
+    :return: the zip, or ``None`` if the run has saved no model.
+    :raises ValueError: if one of its zips is damaged.
+    """
+    if (folder / "config.yml").exists():  # a Hub repo has ALGO-ENV.zip
+        final_models = sorted(folder.glob("*-*.zip"))
+    else:  # a run has ENV.zip beside ENV/config.yml
+        final_models = [folder / f"{config.parent.name}.zip" for config in folder.glob("*/config.yml")]
+    checkpoints = [folder / CHECKPOINT, *folder.glob("rl_model_*_steps.zip")]
+    candidates = [file for file in (*final_models, *checkpoints) if file.exists()]
+    if candidates:
+        return max(candidates, key=lambda file: ModelZip(file).step)  # a final model wins a tie, as it comes first
+    best_model = folder / BEST_MODEL
+    return best_model if best_model.exists() else None

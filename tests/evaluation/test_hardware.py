@@ -143,11 +143,10 @@ def test_a_recurrent_agent_responds_as_it_did_in_its_games():
 def test_every_state_is_as_likely_to_be_sent():
     counts = np.zeros(10)
     for seed in range(1000):
-        sample, game = hardware._Sample(3, np.random.default_rng(seed)), Episode.__new__(Episode)
+        reservoir = hardware._Reservoir(3, np.random.default_rng(seed))
         for step in range(10):
-            game.observation = step
-            sample.offer([game])
-        counts[[state.observation for state in sample.games]] += 1
+            reservoir.offer([Episode(env=None, rng=None, observation=step)])
+        counts[[state.observation for state in reservoir.states]] += 1
     assert counts.sum() == 3000 and np.abs(counts - 300).max() < 4 * 210**0.5
 
 
@@ -214,7 +213,7 @@ def test_two_commands_at_once_pay_once(service, tmp_path, monkeypatch, capsys):
         return command("hardware", "agent", "--backend", "ibm_mock", *FEW)
 
     def play_after_the_other(*arguments):
-        monkeypatch.setattr(hardware, "watch_ideal_games", play)
+        monkeypatch.setattr(hardware, "watch_ideal_episodes", play)
         assert run() == 0
         return play(*arguments)
 
@@ -223,8 +222,8 @@ def test_two_commands_at_once_pay_once(service, tmp_path, monkeypatch, capsys):
         assert run() == 2 and "Another process has a job" in capsys.readouterr().err and not service.programs
 
     # One sends its job while the other still plays.
-    play = hardware.watch_ideal_games
-    monkeypatch.setattr(hardware, "watch_ideal_games", play_after_the_other)
+    play = hardware.watch_ideal_episodes
+    monkeypatch.setattr(hardware, "watch_ideal_episodes", play_after_the_other)
     assert run() == 0 and "Nothing is sent" in capsys.readouterr().err and len(service.programs) == 1
 
 
