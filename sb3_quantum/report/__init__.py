@@ -1,12 +1,12 @@
 """Analyses of runs and agents. Each is a function that returns data; ``write_report`` draws them all on one page."""
 
-from sb3_quantum.report.agents import q_surface, q_versus_return
 from sb3_quantum.report.atari import human_normalized
 from sb3_quantum.report.comparisons import control_table, improvement_table
 from sb3_quantum.report.curves import latent_ranges, learning_curves
 from sb3_quantum.report.evaluations import evaluation_table, noise_table
 from sb3_quantum.report.grids import grid_tables
 from sb3_quantum.report.names import select_runs
+from sb3_quantum.report.q_values import q_surface, q_versus_return
 from sb3_quantum.report.sweeps import evaluate_sweep
 from sb3_quantum.report.tables import atari_table, run_table, score_table, threshold_table
 from sb3_quantum.report.write import write_report

@@ -1,5 +1,6 @@
 """Human-normalised Atari scores. ``atari_scores.csv`` has the figures and their source."""
 
+import math
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +16,7 @@ def _table() -> pd.DataFrame:
 
 
 def reference_scores(env_id: str) -> tuple[float, float] | None:
-    """A random agent's score and a human's; ``None`` unless ``env_id`` is one of the 57 Atari games that have them."""
+    """A random agent's score and a human's, or ``None`` unless ``env_id`` is one of the 57 Atari games that have them."""
     game = gym.spec(env_id).kwargs.get("game") if is_atari(env_id) else None
     if game not in _table().index:
         return None
@@ -24,12 +25,19 @@ def reference_scores(env_id: str) -> tuple[float, float] | None:
 
 
 def human_normalized(env_id: str, score: float) -> float:
-    """(score - random) / (human - random), which is 0 for a random agent and 1 for a human tester.
+    """Put an Atari score on the scale on which a random agent has 0 and a human tester has 1.
 
-    :param env_id: such as ``PongNoFrameskip-v4`` or ``ALE/Pong-v5``.
-    :raises ValueError: unless that is one of the 57 games.
+    :param env_id: the game's id, such as ``PongNoFrameskip-v4`` or ``ALE/Pong-v5``.
+    :param score: a raw score.
+    :return: (score - random) / (human - random).
+    :raises ValueError: unless the env is one of the 57 games.
     """
     if (scores := reference_scores(env_id)) is None:
         raise ValueError(f"{env_id} is not one of the 57 Atari games that have a human's score")
     random, human = scores
     return (score - random) / (human - random)
+
+
+def human_normalized_or_nan(env_id: str, score: float) -> float:
+    """:func:`human_normalized` for a column of a table, with NaN for any other env."""
+    return human_normalized(env_id, score) if reference_scores(env_id) else math.nan

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations, product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,30 +10,36 @@ from scipy.stats import mannwhitneyu
 
 from sb3_quantum import checks, statistics
 from sb3_quantum.report.curves import CURVE_POINTS, score_at, smoothed, without_nan
-from sb3_quantum.report.tables import columns
+from sb3_quantum.report.tables import estimate_columns
 from sb3_quantum.runs.results import Run, by_setting
 from sb3_quantum.runs.sweep import CONTROLS
 
+# The dotted keys that turn a setting into one of its controls, each with the value that does so.
 CONTROL_CHANGES = {key: value for control in CONTROLS for key, value in control.items()}
 ALL_ENVS = "all in common"
 
 
 def improvement_table(runs: Iterable[Run], baseline: str | None = None) -> pd.DataFrame:
-    """The probability that a seed of one setting ends with a higher score than a seed of another.
+    """Estimate the probability that a seed of one setting ends with a higher score than a seed of another.
 
-    Both are scored at the last step that all their seeds have reached, ``at_step``. Two settings that have several envs
-    in common also get a row for all those together.
+    Both are scored at the last step that all their seeds have reached. Two settings that have several envs in common also
+    get a row for all those envs together.
 
+    :param runs: as from :func:`find_runs`.
     :param baseline: the label of the setting to compare all others with. By default every pair is compared.
-    :return: ``env``, ``setting``, ``baseline``, ``probability`` with its ``_low`` and ``_high``, the ``p_value`` of a
-        two-sided Mann-Whitney test, and the ``fewest_seeds`` of either.
+    :return: a row for each pair and env, with ``env``, ``setting``, ``baseline`` and these columns:
+
+        - ``at_step``: the step at which they were scored;
+        - ``probability``, ``probability_low`` and ``probability_high``: the estimate, with its 95% interval;
+        - ``p_value``: that of a two-sided Mann-Whitney test;
+        - ``fewest_seeds`` and ``too_few_seeds``: for the side that has fewer seeds.
     :raises ValueError: if no run has the label ``baseline``.
     """
-    settings: dict[str, dict[str, list[Run]]] = {}
-    for (env, setting), group in by_setting(runs).items():
-        settings.setdefault(setting, {})[env] = group
+    settings: dict[str, dict[str, list[Run]]] = {}  # the seeds by label and env
+    for (env, setting), seeds in by_setting(runs).items():
+        settings.setdefault(setting, {})[env] = seeds
     if baseline is None:
-        pairs = [(setting, other) for other, setting in combinations(settings, 2)]
+        pairs = [(later, earlier) for earlier, later in combinations(settings, 2)]
     elif baseline in settings:
         pairs = [(setting, baseline) for setting in settings if setting != baseline]
     else:
@@ -41,93 +48,133 @@ def improvement_table(runs: Iterable[Run], baseline: str | None = None) -> pd.Da
     rows = []
     for setting, other in pairs:
         names = {"setting": setting, "baseline": other}
-        ours = {}
-        theirs = {}
+        scores_by_env = {}
+        baseline_by_env = {}
         for env in sorted(settings[setting].keys() & settings[other].keys()):
-            groups = settings[setting][env], settings[other][env]
-            seeds = [*groups[0], *groups[1]]
-            length = min(_common_step(seeds), *(run.length for run in seeds))
-            first, second = (without_nan(_score_after(run, length) for run in group) for group in groups)
-            if first and second:
-                ours[env] = first
-                theirs[env] = second
-                rows.append({"env": env, **names, "at_step": length, **_improvement(first, second)})
-        if len(ours) > 1:
-            rows.append({"env": ALL_ENVS, **names, **_probability(ours, theirs)})
+            both = [*settings[setting][env], *settings[other][env]]
+            step = min(_common_step(both), *(run.length for run in both))
+            scores = _scores_after(settings[setting][env], step)
+            baseline_scores = _scores_after(settings[other][env], step)
+            if scores and baseline_scores:
+                scores_by_env[env] = scores
+                baseline_by_env[env] = baseline_scores
+                probability = _probability_columns(scores, baseline_scores)
+                rows.append(
+                    {"env": env, **names, "at_step": step, **probability, "p_value": _p_value(scores, baseline_scores)}
+                )
+        if len(scores_by_env) > 1:
+            rows.append({"env": ALL_ENVS, **names, **_probability_columns(scores_by_env, baseline_by_env)})
     table = pd.DataFrame(rows)
     return table.sort_values("env", kind="stable", ignore_index=True) if rows else table
 
 
 def _common_step(runs: Sequence[Run]) -> int:
-    """How far all have come. A seed that crashed keeps its last score, and one that has none yet is left out."""
+    """The last step that all runs have reached, leaving out those that have no episode yet."""
+    # A seed that crashed keeps its last score until its planned end, so it does not hold the others back.
     return min((run.length if run.state == "failed" else run.step for run in runs if len(run.episodes)), default=0)
 
 
-def _score_after(run: Run, length: int) -> float:
-    """A run of this very length counts with its final score, also if its last rollout took it a little further."""
-    return score_at(run, run.step if run.steps == length else min(run.step, length))
+def _scores_after(runs: Sequence[Run], step: int) -> list[float]:
+    """The score at ``step`` of each run that has one."""
+    # A run that was planned for exactly this length counts with its final score, even if its last rollout went further.
+    return without_nan(score_at(run, run.step if run.steps == step else min(run.step, step)) for run in runs)
 
 
-def _probability(scores: statistics.Scores, baseline: statistics.Scores) -> dict[str, float]:
+def _probability_columns(scores: statistics.Scores, baseline: statistics.Scores) -> dict[str, float]:
     estimate = statistics.probability_of_improvement(scores, baseline)
-    return columns("probability", estimate) | {"fewest_seeds": estimate.seeds, "too_few_seeds": estimate.too_few_seeds}
+    return {
+        **estimate_columns("probability", estimate),
+        "fewest_seeds": estimate.seeds,
+        "too_few_seeds": estimate.too_few_seeds,
+    }
 
 
-def _improvement(scores: Sequence[float], baseline: Sequence[float]) -> dict[str, float]:
-    """If one side wins every pair, the interval shrinks to a point, however few the seeds. The test stays honest."""
-    differ = len({*scores, *baseline}) > 1
-    return _probability(scores, baseline) | {"p_value": float(mannwhitneyu(scores, baseline).pvalue) if differ else 1.0}
+def _p_value(scores: Sequence[float], baseline: Sequence[float]) -> float:
+    """If one side wins every pair, the bootstrap interval shrinks to a point, however few the seeds. This test still holds."""
+    all_equal = len({*scores, *baseline}) == 1
+    return 1.0 if all_equal else float(mannwhitneyu(scores, baseline).pvalue)
 
 
 def control_table(runs: Iterable[Run]) -> pd.DataFrame:
-    """Each control against the setting that it was made from: control minus circuit, with intervals over seeds.
+    """Compare each control with the setting that it was made from, as control minus circuit.
 
-    As in ``score_table``, each planned length has a row.
+    Both are scored up to the last step that all their seeds have reached.
 
-    :return: ``final_difference`` in the final score, and ``average_difference`` in the learning curve's mean height,
-        which also counts speed; each with ``_low`` and ``_high`` in the place of ``_difference``. ``probability`` is
-        that of a control's seed ending above a circuit's.
+    :param runs: as from :func:`find_runs`.
+    :return: a row for each control and planned length, with ``env``, ``setting``, ``control`` and these columns:
+
+        - ``final_difference``, ``final_low`` and ``final_high``: the difference in the final score, with its 95% interval;
+        - ``average_difference``, ``average_low`` and ``average_high``: the difference in the learning curve's mean height,
+          which also counts the speed of learning;
+        - ``probability``, with its interval: that of a control's seed ending above a circuit's seed;
+        - ``at_step``, ``fewest_seeds`` and ``too_few_seeds``, as in :func:`improvement_table`.
     """
-    groups = by_setting(runs)
+    experiments = [_experiment(seeds) for seeds in by_setting(runs).values()]
+    circuits = [experiment for experiment in experiments if not experiment.controls]
+    controls = [experiment for experiment in experiments if experiment.controls]
     rows = []
-    traits = {key: _without_controls(group[0]) for key, group in groups.items()}
-    circuits = [key for key, (_, controls) in traits.items() if not controls]
-    for (env, setting), other in product(circuits, [key for key, (_, controls) in traits.items() if controls]):
-        rest, controls = traits[other]
-        if traits[env, setting][0] != rest:
+    for circuit, control in product(circuits, controls):
+        if circuit.base != control.base:
             continue
-        sides = groups[other], groups[env, setting]
-        for length in sorted({run.steps for side in sides for run in side}):
-            control, circuit = ([run for run in side if run.steps >= length] for side in sides)
-            if circuit and control:
-                rows.append({"env": env, "setting": setting, "control": ", ".join(controls), **_differences(control, circuit)})
+        first = circuit.runs[0]
+        names = {"env": first.env, "setting": first.label, "control": ", ".join(control.controls)}
+        for length in sorted({run.steps for run in (*control.runs, *circuit.runs)}):
+            control_runs = [run for run in control.runs if run.steps >= length]
+            circuit_runs = [run for run in circuit.runs if run.steps >= length]
+            if control_runs and circuit_runs:
+                rows.append({**names, **_difference_columns(control_runs, circuit_runs)})
     return pd.DataFrame(rows)
 
 
-def _without_controls(run: Run) -> tuple[dict[str, object], list[str]]:
-    """What a run has in common with its circuit or its controls, and the controls that it has."""
-    common = {"schedule": run.schedule, "continued": bool(run.continues), **(run.config.identity() if run.config else {})}
-    options = common.get("policy_kwargs", {})
-    if not isinstance(options, dict):
-        return common, []
+class _Experiment(NamedTuple):
+    """One setting's seeds, with its configuration split into the controls and the rest."""
+
+    runs: Sequence[Run]
+    base: dict[str, object]  # equal for a circuit and its controls
+    controls: list[str]  # such as "entangle=False"
+
+
+def _experiment(runs: Sequence[Run]) -> _Experiment:
+    run = runs[0]
+    base: dict[str, object] = {"schedule": run.schedule, "continued": bool(run.continues)}
+    if run.config is not None:
+        base |= run.config.identity()
+    options = base.get("policy_kwargs", {})
+    if not isinstance(options, dict):  # Zoo also takes them as Python source
+        return _Experiment(runs, base, [])
     changes = {key.removeprefix("policy_kwargs."): value for key, value in CONTROL_CHANGES.items()}
-    rest = {key: value for key, value in options.items() if key not in changes}
-    return common | {"policy_kwargs": rest}, [f"{key}={value}" for key, value in changes.items() if options.get(key) is value]
+    base["policy_kwargs"] = {key: value for key, value in options.items() if key not in changes}
+    controls = [f"{key}={value}" for key, value in changes.items() if options.get(key) is value]
+    return _Experiment(runs, base, controls)
 
 
-def _differences(control: Sequence[Run], circuit: Sequence[Run]) -> dict[str, float]:
-    """Compare up to the step that all have come to."""
+def _difference_columns(control: Sequence[Run], circuit: Sequence[Run]) -> dict[str, float]:
     end = _common_step([*control, *circuit])
+    control_finals, control_averages = _curve_summaries(control, end)
+    circuit_finals, circuit_averages = _curve_summaries(circuit, end)
+    final = statistics.difference(control_finals, circuit_finals)
+    average = statistics.difference(control_averages, circuit_averages)
+    return {
+        "final_difference": final.value,
+        "final_low": final.low,
+        "final_high": final.high,
+        "average_difference": average.value,
+        "average_low": average.low,
+        "average_high": average.high,
+        "at_step": end,
+        **_probability_columns(control_finals, circuit_finals),
+    }
+
+
+def _curve_summaries(runs: Sequence[Run], end: int) -> tuple[list[float], list[float]]:
+    """The last value and the mean height of each run's learning curve up to the step ``end``."""
     steps = np.linspace(0, end, CURVE_POINTS)
-    # Past its last step, a seed that crashed stays at its last score.
-    curves = [
-        [curve for run in side if (curve := without_nan(smoothed(run, steps.clip(max=run.step))))]
-        for side in (control, circuit)
-    ]
-    finals = [[curve[-1] for curve in side] for side in curves]
-    averages = [[float(np.mean(curve)) for curve in side] for side in curves]
-    row: dict[str, float] = {}
-    for name, (theirs, ours) in (("final", finals), ("average", averages)):
-        estimate = statistics.difference(theirs, ours)
-        row |= {f"{name}_difference": estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
-    return row | {"at_step": end} | _probability(*finals)
+    finals = []
+    averages = []
+    for run in runs:
+        # Past its last step, a seed that crashed stays at its last score.
+        curve = without_nan(smoothed(run, steps.clip(max=run.step)))
+        if curve:
+            finals.append(curve[-1])
+            averages.append(float(np.mean(curve)))
+    return finals, averages

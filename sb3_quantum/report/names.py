@@ -10,10 +10,11 @@ from sb3_quantum.report.comparisons import CONTROL_CHANGES
 from sb3_quantum.runs.results import Run, shared_changes, shared_keys
 
 NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e-\d+)?)")
-AT_STEPS = re.compile(r"(.*?)( \(at [\d,]+ steps\))?", re.DOTALL)  # a setting, and the suffix of one of its cohorts
+COHORT_NAME = re.compile(r"(.*?)( \(at [\d,]+ steps\))?", re.DOTALL)  # a setting, and the suffix of one of its cohorts
 
 
 def by_env(runs: Iterable[Run]) -> dict[str, list[Run]]:
+    """Group the runs by their env's id."""
     groups: dict[str, list[Run]] = {}
     for run in runs:
         groups.setdefault(run.env, []).append(run)
@@ -21,7 +22,7 @@ def by_env(runs: Iterable[Run]) -> dict[str, list[Run]]:
 
 
 def short_labels(runs: Iterable[Run]) -> dict[tuple[str, str], str]:
-    """By env and label, each label without the changes that all settings on its env have in common."""
+    """Map each env and label to that label without the changes that all settings on the env have in common."""
     short: dict[tuple[str, str], str] = {}
     for env, group in by_env(runs).items():
         shared = shared_keys(group)
@@ -31,10 +32,11 @@ def short_labels(runs: Iterable[Run]) -> dict[tuple[str, str], str]:
 
 def reading_order(run: Run) -> tuple[str, list[str | float], bool, str, int, str]:
     """A sorting key: 2 comes before 12, a control right after its circuit, and ``classical_2`` after ``hybrid_2``."""
-    circuit = run.label_without(CONTROL_CHANGES)
-    pieces = NUMBER.split(circuit.lstrip(string.ascii_letters))  # text, number, text, ...
-    natural = [float(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
-    return run.env, natural, not circuit.startswith("hybrid"), circuit, len(run.overrides), run.label
+    base_label = run.label_without(CONTROL_CHANGES)  # the same for a circuit and its controls
+    # Skip the first word, and compare the numbers in the rest as numbers.
+    pieces = NUMBER.split(base_label.lstrip(string.ascii_letters))  # text, number, text, ...
+    natural_order = [float(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+    return run.env, natural_order, not base_label.startswith("hybrid"), base_label, len(run.overrides), run.label
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -54,17 +56,19 @@ def matching_envs(known: Collection[str], patterns: Sequence[str]) -> list[str]:
 
 
 def select_runs(runs: Iterable[Run], only: Sequence[str] = (), envs: Sequence[str] = ()) -> list[Run]:
-    """The runs of some settings on some envs.
+    """Choose the runs of some settings on some envs. In a name, ``*`` stands for any text, and letter case does not count.
 
-    :param only: settings, as the report or ``status`` names them, or patterns with ``*``. The result has their order.
-    :param envs: env ids, or patterns.
-    :raises ValueError: if one of them fits no run.
+    :param runs: as from :func:`find_runs`.
+    :param only: the settings, as the report or ``sb3-quantum status`` names them. The default is all.
+    :param envs: the envs' ids. The default is all.
+    :return: the runs by env, and within an env in the order of ``only``.
+    :raises ValueError: if a name fits no run.
     """
     runs = list(runs)
     wanted = matching_envs(by_env(runs), envs)
     runs = [run for run in runs if run.env in wanted]
     short = short_labels(runs)
-    chosen: dict[int, Run] = {}
+    chosen: dict[int, Run] = {}  # by identity, so that a run that fits two patterns comes once
     for pattern in only or ["*"]:
         fitting = [run for run in runs if matches(run.label, pattern) or matches(short[run.env, run.label], pattern)]
         if only and not fitting:
@@ -77,8 +81,9 @@ def select_runs(runs: Iterable[Run], only: Sequence[str] = (), envs: Sequence[st
 class Names:
     """The words that figures and tables show: the user's own label for a name, or else its short form.
 
-    :param labels: a text for each name, or ``NAME=TEXT`` for each.
-    :param others: the names that can have a label, beside the runs' envs and settings.
+    :param runs: the runs, whose envs and settings can have a label.
+    :param labels: a mapping from names to labels, or ``NAME=TEXT`` for each.
+    :param others: further names that can have a label.
     :raises ValueError: if a label is for no such name, or two settings on one env would look the same.
     """
 
@@ -87,40 +92,51 @@ class Names:
     ) -> None:
         self._short = short_labels(runs)
         self._shared = {env: shared_changes(group) for env, group in by_env(runs).items()}
-        self._known = known = dict.fromkeys([*(name for key, short in self._short.items() for name in (*key, short)), *others])
-        self._labels = dict(labels) if isinstance(labels, Mapping) else dict(_split(text, known) for text in labels)
+        run_names = [name for (env, label), short in self._short.items() for name in (env, label, short)]
+        self._known = dict.fromkeys([*run_names, *others])  # a set that keeps its order
+        if isinstance(labels, Mapping):
+            self._labels = dict(labels)
+        else:
+            self._labels = dict(_parse_label(text, self._known) for text in labels)
         for name in self._labels:
-            if name not in known:
-                raise ValueError(f"Nothing in this report is called {name!r}. {checks.suggest(name, known)}")
+            if name not in self._known:
+                raise ValueError(f"Nothing in this report is called {name!r}. {checks.suggest(name, self._known)}")
+        self._require_distinct_settings()
 
+    def _require_distinct_settings(self) -> None:
         shown: dict[tuple[str, str], str] = {}
         for env, label in self._short:
             text = self.setting(env, label)
-            if (other := shown.setdefault((env, text), label)) != label:
+            other = shown.setdefault((env, text), label)
+            if other != label:
                 raise ValueError(f"The settings {other!r} and {label!r} would both be called {text!r}")
 
     def __call__(self, name: str) -> str:
+        """The user's label for ``name``, or else ``name`` itself."""
         return self._labels.get(name, name)
 
     def setting(self, env: str, name: str) -> str:
-        """:param name: a run's label, perhaps with the suffix of a cohort."""
-        match = AT_STEPS.fullmatch(name)
+        """What to call a setting on ``env``. ``name`` is a run's label, perhaps with the suffix of a cohort."""
+        match = COHORT_NAME.fullmatch(name)
         assert match is not None
         label, suffix = match.groups("")
-        return self._labels.get(label, self(self._short.get((env, label), label))) + suffix
+        short = self._short.get((env, label), label)
+        return self._labels.get(label, self(short)) + suffix
 
-    def letters(self) -> str:
-        """All text that a name can hold."""
+    def all_text(self) -> str:
+        """All names and labels in one string, for choosing fonts that have their letters."""
         return "".join([*self._known, *self._labels.values()])
 
     def run(self, run: Run) -> str:
+        """The title of a figure of one run."""
         return f"{self(run.env)}: {self.setting(run.env, run.label)}, seed {run.seed}"
 
     def file_name(self, run: Run) -> str:
-        """As ``run``, but the same whatever the labels are."""
+        """The name of one run's files, which does not depend on the user's labels."""
         return f"{run.env} {self._short[run.env, run.label]} seed{run.seed}"
 
     def key(self, key: str) -> str:
+        """What to call a dotted key of a grid."""
         return self._labels.get(key, self(short_key(key)))
 
     def shared(self, envs: Iterable[str]) -> list[str]:
@@ -131,12 +147,16 @@ class Names:
 
 
 def short_key(key: str) -> str:
+    """A dotted key without the prefix of the policy's options."""
     return key.removeprefix("policy_kwargs.")
 
 
-def _split(text: str, known: Collection[str]) -> tuple[str, str]:
-    """Both sides of ``NAME=TEXT`` can hold a ``=``, so take the longest known name."""
+def _parse_label(text: str, known: Collection[str]) -> tuple[str, str]:
+    """Split ``NAME=TEXT``. Both sides can hold a ``=``, so the longest name that is known wins."""
     if "=" not in text:
         raise ValueError(f"A label must be given as NAME=TEXT, not {text!r}")
-    splits = [(text[:place].strip(), text[place + 1 :].strip()) for place, letter in enumerate(text) if letter == "="]
-    return next((split for split in reversed(splits) if split[0] in known), splits[-1])
+    splits = [(text[:index].strip(), text[index + 1 :].strip()) for index, letter in enumerate(text) if letter == "="]
+    for name, label in reversed(splits):
+        if name in known:
+            return name, label
+    return splits[-1]

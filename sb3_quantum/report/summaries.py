@@ -1,4 +1,7 @@
-"""What a reader sees of each table of data: a few columns, with names and numbers as they go into a paper."""
+"""What a reader sees of each table of data: a few columns, with names and numbers as they go into a paper.
+
+Each public function takes a DataFrame and returns a ``TextTable``. Most also take the ``names`` to show.
+"""
 
 import math
 from collections.abc import Collection, Sequence
@@ -7,26 +10,28 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from sb3_quantum.report.names import Names
-from sb3_quantum.report.printed import ENV, MINUS, MISSING, Printed, count, interval, marked, number, span
+from sb3_quantum.report.text_table import ENV, MINUS, MISSING, TextTable, count, interval, number, seed_count, span
 from sb3_quantum.statistics import ENOUGH_SEEDS
 
 Row: TypeAlias = dict[str, Any]  # a row of a DataFrame, with None for what is missing
 TEXT_COLUMNS = (ENV, "Setting", "Baseline", "Control", "Agent", "Protocol", "Circuit", "State", "Faults", "Thesis")
-SCORES = "Raw scores over seeds, with 95% bootstrap intervals. IQM is the interquartile mean."
+SCORES_NOTE = "Raw scores over seeds, with 95% bootstrap intervals. IQM is the interquartile mean."
 
 
 def _rows(table: pd.DataFrame) -> list[Row]:
     return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
-def _by_env(table: pd.DataFrame, cells: Sequence[dict[str, str]], names: Names, notes: Collection[str] = ()) -> Printed:
+def _by_env(table: pd.DataFrame, cells: Sequence[dict[str, str]], names: Names, notes: Collection[str] = ()) -> TextTable:
     """Put each env's name before its first row. A single env is named in a note."""
     envs = table["env"].tolist()
     if len(set(envs)) == 1:
-        return Printed.of(cells, TEXT_COLUMNS, [f"Env: {names(envs[0])}.", *notes, *names.shared(envs)])
-    firsts = [names(env) if env != before else "" for env, before in zip(envs, [None, *envs], strict=False)]
-    rows = [{ENV: env, **row} for env, row in zip(firsts, cells, strict=True)]
-    return Printed.of(rows, TEXT_COLUMNS, [*notes, *names.shared(envs)])
+        return TextTable.of(cells, TEXT_COLUMNS, [f"Env: {names(envs[0])}.", *notes, *names.shared(envs)])
+    rows = []
+    for index, (env, row) in enumerate(zip(envs, cells, strict=True)):
+        is_first = index == 0 or env != envs[index - 1]
+        rows.append({ENV: names(env) if is_first else "", **row})
+    return TextTable.of(rows, TEXT_COLUMNS, [*notes, *names.shared(envs)])
 
 
 def _estimate(row: Row, name: str, scale: float | None = None) -> str:
@@ -37,21 +42,22 @@ def _steps(row: Row) -> str:
     return span(row["fewest_steps"], row["most_steps"])
 
 
-def _of(part: int, whole: int) -> str:
-    return str(whole) if part == whole else f"{part} of {whole}"
+def _out_of(part: int, total: int) -> str:
+    return str(total) if part == total else f"{part} of {total}"
 
 
 def _percent(share: float | None) -> str:
     return MISSING if share is None else f"{share:.1%}"
 
 
-def scores(table: pd.DataFrame, names: Names) -> Printed:
+def scores(table: pd.DataFrame, names: Names) -> TextTable:
+    """Format ``score_table``."""
     cells = [
         {
             "Setting": names.setting(row["env"], row["setting"]),
             "Parameters": count(row["parameters"]),
             "Steps": _steps(row),
-            "Seeds": marked(_of(row["seeds_scored"], row["seeds"]), row["too_few_seeds"]),
+            "Seeds": seed_count(_out_of(row["seeds_scored"], row["seeds"]), row["too_few_seeds"]),
             "Unfinished": count(row["seeds"] - row["finished"] or None),
             "Mean": interval(row["final_score"], row["low"], row["high"]),
             "IQM": _estimate(row, "iqm"),
@@ -64,11 +70,11 @@ def scores(table: pd.DataFrame, names: Names) -> Printed:
         for row in _rows(table)
         if row["failed_seeds"]
     ]
-    return _by_env(table, cells, names, [SCORES, *failed])
+    return _by_env(table, cells, names, [SCORES_NOTE, *failed])
 
 
-def thesis(table: pd.DataFrame, names: Names) -> Printed:
-    """:param table: the rows of ``score_table`` that have a figure of the thesis."""
+def thesis(table: pd.DataFrame, names: Names) -> TextTable:
+    """Format those rows of ``score_table`` for which the thesis has a result."""
 
     def ours(row: Row, reading: str) -> str:
         seeds = row[f"seeds_if_{reading}"]
@@ -86,7 +92,9 @@ def thesis(table: pd.DataFrame, names: Names) -> Printed:
     return _by_env(table, cells, names)
 
 
-def thresholds(table: pd.DataFrame, names: Names) -> Printed:
+def thresholds(table: pd.DataFrame, names: Names) -> TextTable:
+    """Format ``threshold_table``."""
+
     def steps(row: Row, name: str) -> str:
         return f"> {count(row['most_steps'])}" if row[name] == math.inf else count(row[name])
 
@@ -99,7 +107,7 @@ def thresholds(table: pd.DataFrame, names: Names) -> Printed:
         {
             "Setting": names.setting(row["env"], row["setting"]),
             "Threshold": f"{row['threshold']:g}".replace("-", MINUS),
-            "Reached": marked(f"{row['reached']} of {row['seeds']}", row["too_few_seeds"]),
+            "Reached": seed_count(f"{row['reached']} of {row['seeds']}", row["too_few_seeds"]),
             "Median steps": estimate(row),
         }
         for row in _rows(table)
@@ -107,12 +115,13 @@ def thresholds(table: pd.DataFrame, names: Names) -> Printed:
     return _by_env(table, cells, names, ["The step by which half of the seeds reached it, with a 95% bootstrap interval."])
 
 
-def atari(table: pd.DataFrame, names: Names) -> Printed:
+def atari(table: pd.DataFrame, names: Names) -> TextTable:
+    """Format ``atari_table``."""
     cells = [
         {
             "Setting": names(row["setting"]),
             "Games": str(row["games"].count(",") + 1),
-            "Runs": marked(row["runs"], row["too_few_seeds"]),
+            "Runs": seed_count(row["runs"], row["too_few_seeds"]),
             "IQM": _estimate(row, "iqm", scale=1),
             "Mean": _estimate(row, "mean", scale=1),
         }
@@ -121,20 +130,20 @@ def atari(table: pd.DataFrame, names: Names) -> Printed:
     notes = ["Human-normalised scores, with 95% stratified bootstrap intervals."]
     if table["games"].nunique() > 1:
         notes.append("These settings played different games, so their rows cannot be compared.")
-    games = table.groupby("games", sort=False)["setting"]
-    notes += [
-        f"{', '.join(map(names, settings))}: {', '.join(map(names, str(envs).split(', ')))}." for envs, settings in games
-    ]
-    return Printed.of(cells, ["Setting"], notes)
+    for games, settings in table.groupby("games", sort=False)["setting"]:
+        envs = str(games).split(", ")
+        notes.append(f"{', '.join(map(names, settings))}: {', '.join(map(names, envs))}.")
+    return TextTable.of(cells, ["Setting"], notes)
 
 
-def improvements(table: pd.DataFrame, names: Names) -> Printed:
+def improvements(table: pd.DataFrame, names: Names) -> TextTable:
+    """Format ``improvement_table``."""
     cells = [
         {
             "Setting": names.setting(row["env"], row["setting"]),
             "Baseline": names.setting(row["env"], row["baseline"]),
             "At step": count(row["at_step"]),
-            "Seeds": marked(row["fewest_seeds"], row["too_few_seeds"]),
+            "Seeds": seed_count(row["fewest_seeds"], row["too_few_seeds"]),
             "P(improvement)": _estimate(row, "probability", scale=1),
             "p": MISSING if row["p_value"] is None else f"{row['p_value']:.3f}".replace("0.000", "< 0.001"),
         }
@@ -143,13 +152,14 @@ def improvements(table: pd.DataFrame, names: Names) -> Printed:
     return _by_env(table, cells, names, ["With 95% bootstrap intervals. p is that of a two-sided Mann-Whitney test."])
 
 
-def controls(table: pd.DataFrame, names: Names) -> Printed:
+def controls(table: pd.DataFrame, names: Names) -> TextTable:
+    """Format ``control_table``."""
     cells = [
         {
             "Setting": names.setting(row["env"], row["setting"]),
             "Control": names(row["control"]),
             "At step": count(row["at_step"]),
-            "Seeds": marked(row["fewest_seeds"], row["too_few_seeds"]),
+            "Seeds": seed_count(row["fewest_seeds"], row["too_few_seeds"]),
             "Final score": interval(row["final_difference"], row["final_low"], row["final_high"]),
             "Mean over the curve": interval(row["average_difference"], row["average_low"], row["average_high"]),
             "P(control is better)": _estimate(row, "probability", scale=1),
@@ -167,21 +177,27 @@ def _conditions(row: Row) -> dict[str, str]:
     }
 
 
-def _evaluations(table: pd.DataFrame, cells: Sequence[dict[str, str]], names: Names, note: str) -> Printed:
-    """A protocol or an epsilon that all rows have goes into a note."""
+def _evaluations(table: pd.DataFrame, cells: Sequence[dict[str, str]], names: Names, note: str) -> TextTable:
+    """As ``_by_env``, but a protocol or an epsilon that all rows share goes into a note."""
     common = {key: cells[0][key] for key in ("Protocol", "Epsilon") if len({row[key] for row in cells}) == 1}
     notes = [f"{key}: {value}." for key, value in common.items() if value != MISSING]
     rest = [{key: cell for key, cell in row.items() if key not in common} for row in cells]
     return _by_env(table, rest, names, [*notes, note])
 
 
-def evaluated_settings(table: pd.DataFrame, names: Names) -> Printed:
+def evaluated_settings(table: pd.DataFrame, names: Names) -> TextTable:
+    """Format the evaluations of a sweep.
+
+    :param table: as from ``evaluation_table``, with at least one row.
+    :param names: what to call the settings and envs.
+    :return: a row for each setting and condition.
+    """
     cells = [
         {
             "Setting": names.setting(row["env"], row["setting"]),
             **_conditions(row),
             "Steps": _steps(row),
-            "Seeds": marked(_of(row["seeds"], row["planned_seeds"]), row["too_few_seeds"]),
+            "Seeds": seed_count(_out_of(row["seeds"], row["planned_seeds"]), row["too_few_seeds"]),
             "Mean": interval(row["score"], row["low"], row["high"]),
             "IQM": _estimate(row, "iqm"),
             "Human-normalised": number(row["human_normalized"], scale=1),
@@ -189,10 +205,11 @@ def evaluated_settings(table: pd.DataFrame, names: Names) -> Printed:
         }
         for row in _rows(table)
     ]
-    return _evaluations(table, cells, names, SCORES)
+    return _evaluations(table, cells, names, SCORES_NOTE)
 
 
-def evaluated_agents(table: pd.DataFrame, names: Names) -> Printed:
+def evaluated_agents(table: pd.DataFrame, names: Names) -> TextTable:
+    """Format ``noise_table``."""
     cells = [
         {
             "Agent": names(row["agent"]),
@@ -205,16 +222,13 @@ def evaluated_agents(table: pd.DataFrame, names: Names) -> Printed:
         for row in _rows(table)
     ]
     note = "Mean raw scores of single agents, with 95% bootstrap intervals over episodes."
-    few = (
-        f" With fewer than {ENOUGH_SEEDS} episodes, an interval is too narrow."
-        if table["episodes"].min() < ENOUGH_SEEDS
-        else ""
-    )
-    return _evaluations(table, cells, names, note + few)
+    if table["episodes"].min() < ENOUGH_SEEDS:
+        note += f" With fewer than {ENOUGH_SEEDS} episodes, an interval is too narrow."
+    return _evaluations(table, cells, names, note)
 
 
-def diagnostics(table: pd.DataFrame, omitted: Sequence[str]) -> Printed:
-    """:param omitted: a sentence for each measure that an agent lacks."""
+def diagnostics(table: pd.DataFrame, omitted: Sequence[str]) -> TextTable:
+    """Format each agent's circuit diagnostics. ``omitted`` has a sentence for each measure that an agent lacks."""
     cells = [
         {
             "Agent": row["agent"],
@@ -232,10 +246,11 @@ def diagnostics(table: pd.DataFrame, omitted: Sequence[str]) -> Printed:
         "Gradient variance, expressibility (0 is Haar-random) and entangling capability are over uniformly random "
         "parameters. The other two are those of the trained circuit, on the states of one episode."
     )
-    return Printed.of(cells, TEXT_COLUMNS, [note, *omitted])
+    return TextTable.of(cells, TEXT_COLUMNS, [note, *omitted])
 
 
-def gates(table: pd.DataFrame) -> Printed:
+def gates(table: pd.DataFrame) -> TextTable:
+    """Format each agent's gate counts on each backend."""
     cells = [
         {
             "Agent": row["agent"],
@@ -247,10 +262,11 @@ def gates(table: pd.DataFrame) -> Printed:
         }
         for row in _rows(table)
     ]
-    return Printed.of(cells, ["Agent", "Backend"], ["After transpiling, without measurements."])
+    return TextTable.of(cells, ["Agent", "Backend"], ["After transpiling, without measurements."])
 
 
-def runs(table: pd.DataFrame, names: Names) -> Printed:
+def runs(table: pd.DataFrame, names: Names) -> TextTable:
+    """Format ``run_table``."""
     cells = [
         {
             "Setting": names.setting(row["env"], row["setting"]),

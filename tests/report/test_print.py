@@ -13,15 +13,15 @@ from pylatexenc.latex2text import LatexNodes2Text
 
 from sb3_quantum import layered_circuit, report
 from sb3_quantum.evaluation.drawing import draw_circuit
-from sb3_quantum.report import printed
+from sb3_quantum.report import text_table
 from sb3_quantum.report.figures import grids, scores
-from sb3_quantum.report.figures.style import Look
+from sb3_quantum.report.figures.style import FigureStyle
 from sb3_quantum.report.names import Names
 from sb3_quantum.report.page import Page
 from tests.helpers import ROOT, command
 from tests.report.helpers import CARTPOLE, logged
 
-LOOK = Look(Names(), 6.75, "mean")
+FIGURE_STYLE = FigureStyle(Names(), 6.75, "mean")
 
 
 @pytest.fixture
@@ -50,13 +50,13 @@ def grid(tmp_path_factory):
 
 def test_a_heat_map_and_its_lines_show_each_cell_in_its_place(grid):
     (found,) = report.grid_tables(report.find_runs([grid]))
-    axes = grids.heat_maps(LOOK, found, grids.parts(found, 2), "", "").axes[0]
+    axes = grids.heat_maps(FIGURE_STYLE, found, grids.slices(found, 2), "", "").axes[0]
     assert axes.collections[0].get_array().tolist() == [[22, 42, 122], [23, 43, 123]]
     assert [[label.get_text() for label in axis.get_ticklabels()] for axis in (axes.xaxis, axes.yaxis)] == [
         ["2", "4", "12"],
         ["2", "3"],
     ]
-    figure = grids.lines(LOOK, found, grids.parts(found, 1), "", "")
+    figure = grids.lines(FIGURE_STYLE, found, grids.slices(found, 1), "", "")
     assert (
         figure.axes[0].lines[1].get_xydata().tolist() == [[2, 23], [4, 43], [12, 123]] and legend(figure)[1] == "n_layers = 3"
     )
@@ -70,7 +70,7 @@ def test_schedules_stand_at_their_numbers_and_words_in_a_row(key, values, scale,
     for score, value in enumerate(values):
         logged(tmp_path / value, [score], env=CARTPOLE, overrides={key: value})
     (found,) = report.grid_tables(report.find_runs([tmp_path]))
-    axes = grids.lines(LOOK, found, grids.parts(found, 1), "", "").axes[0]
+    axes = grids.lines(FIGURE_STYLE, found, grids.slices(found, 1), "", "").axes[0]
     assert [label.get_text() for label in axes.get_xticklabels()] == values and axes.get_xscale() == scale
     assert axes.lines[0].get_ydata().tolist() == list(range(len(values)))
 
@@ -79,7 +79,7 @@ def test_the_labels_of_a_searchs_values_do_not_overlap(tmp_path):
     for value in ("lin_0.001421", "lin_0.00682", "lin_0.00745", "lin_0.0611", "lin_0.0859"):
         logged(tmp_path / value, [1], env=CARTPOLE, overrides={"learning_rate": value})
     (found,) = report.grid_tables(report.find_runs([tmp_path]))
-    axes = grids.lines(LOOK, found, grids.parts(found, 1), "", "").axes[0]
+    axes = grids.lines(FIGURE_STYLE, found, grids.slices(found, 1), "", "").axes[0]
     assert [label.get_text() for label in axes.get_xticklabels()] == ["lin_0.001421", "lin_0.00682", "lin_0.0611"]
     assert len(axes.lines[0].get_xdata()) == 5
 
@@ -140,20 +140,22 @@ def test_a_pdf_has_its_width_and_truetype_fonts_for_any_letter(tmp_path):
 
 @pytest.mark.parametrize("text", ["a_b & 50% $x$ #1 {c}", r"\input{x} ~^", "[1] *", "a--b <c> |", "é ±"])
 def test_latex_prints_the_text_as_it_is(text):
-    latex = printed.escape(text)
+    latex = text_table.escape(text)
     assert not re.search(r"(?<!\\)[_&%$#~^]|--|^[\[*]|\\input", latex)
     assert LatexNodes2Text().latex_to_text(latex.replace(r"\textbar{}", "|")).replace("\u02c6", "^") == text
 
 
 def test_numbers_have_three_digits():
-    assert [printed.number(value) for value in (1234.5, 20.44, 0.03125, -0.0, 3.2e-7)] == [
+    assert [text_table.number(value) for value in (1234.5, 20.44, 0.03125, -0.0, 3.2e-7)] == [
         "1,234",
         "20.4",
         "0.0312",
         "0",
         "3.20e\u221207",
     ]
-    assert printed.interval(-0.004, -7.2, 12) == "0.0 [\u22127.2, 12.0]" and printed.interval(5, np.nan, np.nan) == "5.00"
+    assert (
+        text_table.interval(-0.004, -7.2, 12) == "0.0 [\u22127.2, 12.0]" and text_table.interval(5, np.nan, np.nan) == "5.00"
+    )
 
 
 def test_long_file_names_keep_the_end_where_they_differ(tmp_path):
@@ -177,7 +179,7 @@ def test_the_band_stays_among_the_seeds_and_short_runs_get_their_own_figure(draw
 
 def test_a_noise_plot_has_the_ideal_score():
     table = report.noise_table([ROOT / "results" / "noise"])
-    axes = scores.noise(LOOK, table, "shots", scores.noise_lines(table, "shots")).axes[0]
+    axes = scores.noise(FIGURE_STYLE, table, "shots", scores.noise_lines(table, "shots")).axes[0]
     assert axes.lines[0].get_xdata().tolist() == [10, 100, 1000, 10_000] and list(axes.lines[1].get_ydata()) == [20.5] * 2
 
 
