@@ -21,6 +21,9 @@ def kernel(function: Callable[..., Any]) -> Any:
 
     Numba inlines the kernels that a kernel calls, but watches only the caller's own file. So the cache is stamped
     with every module that the kernel can reach. Where no folder is writable, each process compiles anew.
+
+    :param function: a function that Numba can compile in nopython mode.
+    :return: Numba's dispatcher, which Python and other kernels call as they would call ``function``.
     """
     compiled: Any = njit(**OPTIONS)(function)
     with suppress(RuntimeError):  # Numba found no writable folder
@@ -36,7 +39,7 @@ def target_features() -> str:
 
 
 def _source_stamp(module: ModuleType) -> str:
-    """A hash of ``module`` and of the package's modules that it takes functions or classes from, at any depth."""
+    """Hash the source of ``module`` and of the package's modules that it takes functions or classes from, at any depth."""
     reached = [module]
     for importer in reached:  # the list grows as it is read
         for value in vars(importer).values():

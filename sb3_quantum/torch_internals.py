@@ -1,4 +1,4 @@
-"""What our kernels need to know of torch, and to tell it, where it has only private names for that."""
+"""The one place that uses torch's private names, for what the kernels need and torch has no public API for."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,20 +10,28 @@ from torch.autograd.function import _SingleLevelFunction
 
 
 def is_eager(tensor: th.Tensor) -> bool:
-    """Whether ``tensor`` holds plain numbers, and torch is neither recording operations nor transforming them."""
+    """Tell whether a kernel may read a tensor's memory directly, where torch does not see it.
+
+    :param tensor: an input of the kernel.
+    :return: ``True`` if it holds plain numbers, and torch is neither tracing operations nor transforming them.
+    """
     return not (
-        th.compiler.is_compiling()
-        or th._C._is_tracing()
-        or th._C._len_torch_dispatch_stack()
-        or th._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or th._C._functorch.is_legacy_batchedtensor(tensor)
+        th.compiler.is_compiling()  # torch.compile and torch.export
+        or th._C._is_tracing()  # torch.jit.trace
+        or th._C._len_torch_dispatch_stack()  # a dispatch mode, such as that of fake tensors
+        or th._C._are_functorch_transforms_active()  # torch.func
+        or forward_ad._current_level >= 0  # forward-mode autograd
+        or th._C._functorch.is_legacy_batchedtensor(tensor)  # is_grads_batched and vectorize=True
         or tensor.is_meta
     )
 
 
 def has_hooks(module: th.nn.Module) -> bool:
-    """Whether someone watches or changes what goes through ``module``, as Grad-CAM and pruning do."""
+    """Tell whether a hook would run on a module, as those of Grad-CAM and pruning do.
+
+    :param module: the module. Its children are not looked at.
+    :return: ``True`` if it has a forward or backward hook, or there is a global one.
+    """
     own = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
     return bool(own or th.nn.modules.module._has_any_global_hook())
 
@@ -45,8 +53,10 @@ def register_derivatives(
     ``torch.library.register_autograd`` would fail under ``torch.func.grad``, and drop forward mode's tangents silently.
     The operator takes tensors and then one string, and returns one tensor.
 
-    :param backward: maps (*arguments, gradient of the result) to the gradient of each tensor.
-    :param jvp: maps (*arguments, *tangents of the tensors) to the tangent of the result.
+    :param library: the library that defines the operator.
+    :param name: the operator's name in it.
+    :param backward: maps ``(*arguments, gradient of the result)`` to the gradient of each tensor.
+    :param jvp: maps ``(*arguments, *tangents of the tensors)`` to the tangent of the result.
     """
     operator = getattr(getattr(th.ops, library.ns), name).default
 

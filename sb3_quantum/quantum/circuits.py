@@ -1,5 +1,6 @@
 """The circuits and observables that the policies are built from."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations, pairwise
 from typing import NamedTuple, TypeAlias
@@ -8,7 +9,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector, library
 from qiskit.exceptions import QiskitError
-from qiskit.quantum_info import Pauli, SparseObservable, SparsePauliOp
+from qiskit.quantum_info import Pauli, PauliList, SparseObservable, SparsePauliOp
 from qiskit.quantum_info.operators.base_operator import BaseOperator
 
 from sb3_quantum import checks
@@ -24,7 +25,10 @@ MOST_GATES = 200_000
 
 
 class ParametrizedCircuit(NamedTuple):
-    """A circuit with its parameters in the order that counts (``circuit.parameters`` sorts them by name)."""
+    """A circuit with its parameters, in the order of the inputs and of the weights.
+
+    That order can differ from the one of ``circuit.parameters``, which are sorted by name.
+    """
 
     circuit: QuantumCircuit
     input_params: list[Parameter]
@@ -46,6 +50,8 @@ def layered_circuit(
     Each layer is Rx Ry Rz by three weights on every qubit, a ring of CZ, and Rx by one input on every qubit.
     One more round of weights closes the circuit. Names may be in any letter case.
 
+    :param n_qubits: the circuit's width, at most 1,000.
+    :param n_layers: the number of layers, each of which encodes ``n_qubits`` inputs.
     :param entangle: ``False`` leaves out the entangling gates, as a control.
     :param entangler: ``"cz"``, ``"cx"``, or ``"rzz"``, which takes a weight for each pair.
     :param topology: the pairs that are entangled. ``"line"`` is (0, 1), (1, 2) and so on, ``"ring"`` adds (n - 1, 0),
@@ -54,7 +60,7 @@ def layered_circuit(
     :param encoding_axis: the axis of the rotations by the inputs.
     :return: the circuit, its ``n_qubits * n_layers`` inputs in the order (layer, qubit), and its weights in the order
         of their gates: (layer, qubit, axis), with any RZZ's after their layer's rotations.
-    :raises ValueError: for an unknown name, or a circuit of more than ``MOST_GATES`` gates.
+    :raises ValueError: for an unknown name, a size that is out of range, or a circuit of more than 200,000 gates.
     """
     n_qubits = checks.integer("n_qubits", n_qubits)
     n_layers = checks.integer("n_layers", n_layers)
@@ -72,14 +78,15 @@ def layered_circuit(
         raise ValueError(f"n_qubits={n_qubits} and n_layers={n_layers} make {n_gates:,} gates; the limit is {MOST_GATES:,}")
 
     inputs = list(ParameterVector("x", n_qubits * n_layers))
-    weights = list(ParameterVector("w", n_rotations + (len(pairs) * n_layers if entangler == "rzz" else 0)))
+    n_entangler_weights = len(pairs) * n_layers if entangler == "rzz" else 0
+    weights = list(ParameterVector("w", n_rotations + n_entangler_weights))
     unused_weights = iter(weights)
     circuit = QuantumCircuit(n_qubits)
     for layer in range(n_layers + 1):
         for qubit in range(n_qubits):
             for rotation in rotations:
                 circuit.append(rotation(next(unused_weights)), [qubit])
-        if layer == n_layers:
+        if layer == n_layers:  # the last round has only the trainable rotations
             break
         for pair in pairs:
             angles = [next(unused_weights)] if entangler == "rzz" else []
@@ -97,6 +104,7 @@ def _axes(name: str, letters: str) -> str:
 
 
 def _pairs(n_qubits: int, topology: str, *, directed: bool) -> list[tuple[int, int]]:
+    """List the pairs of qubits that a layer entangles. ``directed`` says that the gate tells its two qubits apart."""
     if topology == "full":
         return list(combinations(range(n_qubits), 2))
     pairs = list(pairwise(range(n_qubits)))
@@ -107,7 +115,13 @@ def _pairs(n_qubits: int, topology: str, *, directed: bool) -> list[tuple[int, i
 
 
 def single_qubit_paulis(n_qubits: int, letters: str = "Z") -> list[SparsePauliOp]:
-    """Each of ``letters`` on each qubit, in the order (letter, qubit), qubit 0 first."""
+    """Build the observables that measure each qubit by itself.
+
+    :param n_qubits: the circuit's width.
+    :param letters: the Pauli matrices to measure, such as ``"XYZ"``.
+    :return: each letter on each qubit, in the order (letter, qubit), qubit 0 first.
+    :raises ValueError: for a letter other than X, Y and Z.
+    """
     return [
         SparsePauliOp.from_sparse_list([(letter, [qubit], 1.0)], n_qubits)
         for letter in _axes("measure", letters).upper()
@@ -116,9 +130,13 @@ def single_qubit_paulis(n_qubits: int, letters: str = "Z") -> list[SparsePauliOp
 
 
 def pauli_sums(observables: Observables | None, circuit: QuantumCircuit) -> list[SparsePauliOp]:
-    """Check that ``observables`` are real Pauli sums on the qubits of ``circuit``, and return them as such.
+    """Check a user's observables, and convert them to one type.
 
-    On a transpiled circuit the default observables, and any as narrow as the original circuit, follow its layout.
+    :param observables: one or more real Pauli sums. ``None`` means Z on each qubit.
+    :param circuit: the circuit that they measure. If it is transpiled, the default observables, and any as narrow as the
+        original circuit, follow its layout.
+    :return: the observables, simplified and as wide as the circuit.
+    :raises ValueError: if there is none, or one is not a real Pauli sum on the circuit's qubits.
     """
     layout = circuit.layout
     n_virtual = len(layout.final_index_layout()) if layout else circuit.num_qubits
@@ -146,16 +164,30 @@ def pauli_sums(observables: Observables | None, circuit: QuantumCircuit) -> list
     return sums
 
 
+def restricted_to(observable: SparsePauliOp, qubits: list[int]) -> SparsePauliOp:
+    """Keep only ``qubits`` of an observable, which must be the identity on all others."""
+    paulis = observable.paulis
+    return SparsePauliOp(PauliList.from_symplectic(paulis.z[:, qubits], paulis.x[:, qubits]), observable.coeffs)
+
+
 def check_parameters(circuit: QuantumCircuit, inputs: Sequence[Parameter], weights: Sequence[Parameter]) -> None:
-    """Require every parameter of ``circuit`` to be listed exactly once, and nothing else."""
-    listed = [*inputs, *weights]
+    """Require every parameter of a circuit to be listed exactly once, as an input or as a weight.
+
+    :param circuit: the circuit.
+    :param inputs: the parameters that take the inputs.
+    :param weights: the parameters that are trained.
+    :raises ValueError: if a parameter is unlisted, is listed twice, or is not in the circuit.
+    """
+    counts = Counter([*inputs, *weights])
+    listed = set(counts)
     present = set(circuit.parameters)
     faults = {
-        "are unlisted: add them to input_params or weight_params, or bind them": present - set(listed),
-        "are listed but are not in the circuit": set(listed) - present,
-        "are listed more than once": {p for p in listed if listed.count(p) > 1} if len(set(listed)) < len(listed) else set(),
+        "are unlisted: add them to input_params or weight_params, or bind them": present - listed,
+        "are listed but are not in the circuit": listed - present,
+        "are listed more than once": {parameter for parameter, count in counts.items() if count > 1},
     }
     for fault, parameters in faults.items():
         if parameters:
             names = sorted(map(str, parameters))
-            raise ValueError(f"The parameters {', '.join(names[:8])}{', ...' if names[8:] else ''} {fault}")
+            shown = names if len(names) <= 8 else [*names[:8], "..."]
+            raise ValueError(f"The parameters {', '.join(shown)} {fault}")

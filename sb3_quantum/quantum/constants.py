@@ -10,13 +10,13 @@ class Constant:
     """An array that is copied once to each device and precision, so that later calls wait for no transfer."""
 
     def __init__(self, array: np.ndarray) -> None:
-        with th.inference_mode(False):
+        with th.inference_mode(False):  # autograd could not use a tensor that was made in inference mode
             self._tensor = th.from_numpy(np.array(array))
         self._copies: dict[tuple[th.device, th.dtype], th.Tensor] = {}
 
     def like(self, other: th.Tensor) -> th.Tensor:
-        """The table on the device of the real tensor ``other``, and in its precision unless it holds integers."""
-        if not is_eager(other):
+        """Return the array on the device of the real tensor ``other``, and in its precision unless it holds integers."""
+        if not is_eager(other):  # a tensor that is made while torch traces must not outlive the trace
             return self._convert(other)
         key = other.device, other.dtype
         if key not in self._copies:

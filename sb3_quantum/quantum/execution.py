@@ -29,13 +29,13 @@ MOST_SHOTS = 10**15
 
 
 class Engine(Protocol):
-    """What runs a circuit."""
+    """One way to run a circuit: the ideal simulator, a simulator with shots or noise, or a Qiskit backend."""
 
     def __call__(self, inputs: th.Tensor, weights: th.Tensor) -> th.Tensor:
         """Map inputs ``(B, n_inputs)`` and weights, flat or ``(B, n_weights)``, to ``(B, n_outputs)``, differentiably."""
 
     def simulator_on(self, device: th.device, dtype: th.dtype) -> str:
-        """Settle what computes for such tensors, and name it."""
+        """Choose the kernels for tensors of this device and dtype, and return the name of what will compute."""
 
 
 class Condition(TypedDict):
@@ -48,7 +48,16 @@ class Condition(TypedDict):
 
 @dataclass(frozen=True)
 class Execution:
-    """With no field set, the ideal simulator. A pickled layer holds this, and builds its engine anew from it."""
+    """The checked options of ``set_backend``. With no field set, they mean the ideal simulator.
+
+    A pickled layer holds this, and builds its engine anew from it.
+
+    :param shots: the number of shots for each measurement basis, or ``None`` for exact values.
+    :param noisy: the circuit with its errors, if the noisy simulator runs it.
+    :param noise_label: the noise's rates or name, for records.
+    :param queue: where the jobs go, if a backend runs the circuit.
+    :param gradient: the gradient method on a backend.
+    """
 
     shots: int | None = None
     noisy: NoisyGates | None = None
@@ -57,9 +66,9 @@ class Execution:
     gradient: str = GRADIENTS[0]
 
     @classmethod
-    def of(
+    def from_options(
         cls,
-        model: ParametrizedCircuit,
+        parametrized: ParametrizedCircuit,
         readout: Readout,
         backend: Backend | None,
         shots: int | None,
@@ -68,7 +77,10 @@ class Execution:
         max_shots: int | None,
         max_seconds: float | None,
     ) -> Execution:
-        """:raises ValueError: if an option is malformed or would be ignored, or the circuit cannot run that way."""
+        """Check the arguments of :meth:`QuantumLayer.set_backend` for a circuit and its readout.
+
+        :raises ValueError: if an option is malformed or would be ignored, or the circuit cannot run that way.
+        """
         if backend is not None and noise is not None:
             raise ValueError("noise would be ignored: a backend brings its own. Give only one of the two.")
         if backend is None and (gradient, max_shots, max_seconds) != (None, None, None):
@@ -77,11 +89,11 @@ class Execution:
         if backend is None and noise is None:
             return cls(shots)
 
-        list(decompose(model.circuit))  # what is not unitary is refused on every path
+        list(decompose(parametrized.circuit))  # raises if the circuit is not unitary, or has amplitude encoding
         if noise is not None:
             from sb3_quantum.quantum.compile.noise import describe, noisy_gates  # imports Aer, which most runs never need
 
-            return cls(shots, noisy_gates(model, readout.observables, noise), describe(noise))
+            return cls(shots, noisy_gates(parametrized, readout.observables, noise), describe(noise))
         gradient = checks.choice("gradient", gradient or GRADIENTS[0], GRADIENTS)
         queue = backend if isinstance(backend, JobQueue) else JobQueue(backend, shots, max_shots, max_seconds)
         return cls(queue.runner.shots, queue=queue, gradient=gradient)
@@ -99,14 +111,21 @@ class Execution:
         backend = None if self.queue is None else self.queue.runner.name
         return {"backend": backend, "noise": copy.copy(self.noise_label), "shots": self.shots}
 
-    def engine(self, model: ParametrizedCircuit, readout: Readout, ideal: Callable[[], StatevectorEngine]) -> Engine:
-        """:param ideal: gives the layer's exact engine, which a circuit that is too wide for it never asks for."""
+    def make_engine(
+        self, parametrized: ParametrizedCircuit, readout: Readout, ideal: Callable[[], StatevectorEngine]
+    ) -> Engine:
+        """Build the engine that runs a circuit with these options.
+
+        :param ideal: returns the layer's exact engine. It is called only if that is needed, because a circuit on a backend
+            may be too wide to simulate.
+        """
         if self.queue is not None:
-            return BackendEngine(model, readout, self.queue, self.gradient)
+            return BackendEngine(parametrized, readout, self.queue, self.gradient)
         if self.noisy is not None:
-            return DensityEngine(self.noisy, len(model.weight_params), readout, self.shots)
-        return ideal() if self.shots is None else ShotsEngine(model, ideal(), self.shots)
+            return DensityEngine(self.noisy, len(parametrized.weight_params), readout, self.shots)
+        return ideal() if self.shots is None else ShotsEngine(parametrized, ideal(), self.shots)
 
 
 def checked_shots(shots: int | None) -> int | None:
+    """Return ``shots`` as an int or ``None``, and raise ``ValueError`` if it is not an integer from 1 to ``MOST_SHOTS``."""
     return None if shots is None else checks.integer("shots", shots, maximum=MOST_SHOTS)

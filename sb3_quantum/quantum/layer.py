@@ -33,24 +33,31 @@ PICKLE_VERSION = 2
 
 
 class QuantumLayer(TorchConnector):
-    """A circuit's expectation values or probabilities, from inputs ``(..., n_inputs)`` to ``(..., *output_shape)``.
+    """A Qiskit circuit as a torch module, which maps inputs to expectation values or probabilities.
 
-    By default it runs on compiled kernels, exactly, with adjoint gradients. The output has the input's dtype and
-    device. The only parameter is one flat ``weight``, whatever runs the circuit.
+    By default the circuit is simulated exactly by compiled kernels, with gradients from the adjoint method. The layer's
+    only parameter is one flat ``weight``, whatever runs the circuit. Its attribute ``parametrized_circuit`` is the named
+    tuple ``(circuit, input_params, weight_params)``.
 
     :param circuit: any unitary circuit, which may begin with ``raw_feature_vector``. It is copied.
     :param input_params: its parameters that take the inputs, in the inputs' order.
     :param weight_params: its other parameters, in the order of ``weight``.
     :param observables: real Pauli sums, as ``SparsePauliOp`` or labels. The default is Z on each qubit, qubit 0 first.
-    :param backend: with ``shots``, ``noise``, ``gradient``, ``max_shots`` and ``max_seconds``, see :meth:`set_backend`.
+    :param backend: a Qiskit backend or Estimator to run on. :meth:`set_backend` describes this and the next five arguments.
+    :param shots: the number of shots for each measurement basis.
+    :param noise: the noise of the compiled simulator.
+    :param gradient: the gradient method on a backend.
+    :param max_shots: the budget in shots on a backend.
+    :param max_seconds: the budget in billed time on a backend.
     :param weight_init: how the weights are drawn: ``"small_normal"`` (the default, as in the thesis), ``"uniform"``
         over a full turn, ``"qiskit"`` (from -1 to 1, as ``TorchConnector`` does) or ``"zeros"``.
     :param initial_weights: the weights themselves, in place of a draw.
-    :param probabilities: in place of observables, put out the probability of each outcome of measuring all qubits
+    :param probabilities: in place of expectation values, return the probability of each outcome of measuring all qubits
         (``True``) or the listed ones. The first qubit is an outcome's lowest bit.
     :param interpret: maps an outcome to an index into ``output_shape``, where its probability is added.
-    :param output_shape: goes with ``interpret``.
+    :param output_shape: the shape of one sample's outputs. It is given together with ``interpret``.
     :raises ValueError: if the circuit cannot be compiled, or an argument is malformed or would be ignored.
+    :raises MemoryError: if the circuit's state does not fit in memory.
     """
 
     _neural_network: CompiledQNN | BroadcastEstimatorQNN
@@ -76,8 +83,11 @@ class QuantumLayer(TorchConnector):
     ) -> None:
         if not isinstance(circuit, QuantumCircuit) or not circuit.num_qubits:
             raise ValueError(f"circuit must be a QuantumCircuit with at least one qubit, not {type(circuit).__name__}")
-        inputs, weights = ([] if listed is None else list(listed) for listed in (input_params, weight_params))
-        self.parametrized_circuit = ParametrizedCircuit(circuit.copy(), inputs, weights)
+        self.parametrized_circuit = ParametrizedCircuit(
+            circuit.copy(),
+            input_params=[] if input_params is None else list(input_params),
+            weight_params=[] if weight_params is None else list(weight_params),
+        )
         check_parameters(*self.parametrized_circuit)
 
         self._readout: Readout
@@ -90,6 +100,7 @@ class QuantumLayer(TorchConnector):
         else:
             self._readout = probabilities_of(circuit, probabilities, interpret, output_shape)
 
+        # Choosing the backend builds the network that TorchConnector wraps, so it comes first.
         self._ideal: StatevectorEngine | None = None
         self.set_backend(backend, shots=shots, noise=noise, gradient=gradient, max_shots=max_shots, max_seconds=max_seconds)
         super().__init__(self._neural_network)
@@ -98,18 +109,23 @@ class QuantumLayer(TorchConnector):
 
     @classmethod
     def from_qnn(cls, qnn: EstimatorQNN | SamplerQNN, initial_weights: InitialWeights | None = None, **options: Any) -> Self:
-        """A layer with the outputs and the initial weights of ``TorchConnector(qnn, initial_weights)``.
+        """Build a layer with the outputs and the initial weights of ``TorchConnector(qnn, initial_weights)``.
 
         The inputs always get their gradient, whatever ``qnn.input_gradients`` says, and the outputs are never sparse.
         A statevector primitive is replaced by the compiled kernels, with as many shots as it takes or imitates.
         Any other Estimator stays, as the ``backend``.
 
-        :param options: the arguments of :meth:`set_backend`. If any is given, the network's primitive is not looked at;
+        :param qnn: an ``EstimatorQNN`` or a ``SamplerQNN`` of qiskit-machine-learning.
+        :param initial_weights: the weights. By default they are drawn as ``TorchConnector`` draws them.
+        :param options: the arguments of :meth:`set_backend`. If any is given, the network's primitive is ignored;
             ``shots=None`` gives exact values.
+        :return: the new layer.
         :raises ValueError: for another kind of network or of Sampler, or a circuit that cannot be compiled.
         """
-        arguments = stock.circuit_arguments(qnn) | (options or stock.backend_arguments(qnn))
-        return cls(**arguments, initial_weights=initial_weights, weight_init="qiskit" if initial_weights is None else None)
+        circuit_arguments = stock.circuit_arguments(qnn)
+        backend_arguments = options or stock.backend_arguments(qnn)
+        weight_init = "qiskit" if initial_weights is None else None
+        return cls(**circuit_arguments, **backend_arguments, initial_weights=initial_weights, weight_init=weight_init)
 
     @property
     def weight(self) -> th.Tensor:
@@ -120,7 +136,7 @@ class QuantumLayer(TorchConnector):
 
     @property
     def observables(self) -> list[SparsePauliOp]:
-        """One for each output; none if the outputs are probabilities."""
+        """The observable of each output. The list is empty if the outputs are probabilities."""
         return self._readout.observables if isinstance(self._readout, Expectations) else []
 
     @property
@@ -130,7 +146,7 @@ class QuantumLayer(TorchConnector):
 
     @property
     def engine(self) -> Engine:
-        """What runs the circuit now."""
+        """The simulator or backend that runs the circuit now, as a function of inputs and weights."""
         return self._neural_network.engine
 
     @property
@@ -156,10 +172,11 @@ class QuantumLayer(TorchConnector):
         return self._execution.condition
 
     def simulator_on(self, device: th.device | str) -> str:
-        """Settle what computes the circuit for inputs on ``device``, in the weights' precision, and name it.
+        """Choose the kernels that compute the circuit on a device, in the weights' precision, and return their name.
 
         On a GPU, the first call checks the kernels there against the CPU's. If they fail, it warns and takes the CPU's.
 
+        :param device: the torch device of the inputs.
         :return: ``"numba"``, ``"triton"`` or ``"torch"``; with noise or shots, words such as ``"numba with noise"``;
             on a backend, ``"backend"`` and its name.
         :raises RuntimeError: if the choice is still open while a CUDA graph is being captured.
@@ -170,9 +187,10 @@ class QuantumLayer(TorchConnector):
         return self.engine.simulator_on(device, th.promote_types(self.weight.dtype, th.float32))
 
     def is_capturable_on(self, device: th.device | str) -> bool:
-        """Whether forward and backward on ``device`` never wait for the host, so that a CUDA graph can hold them.
+        """Tell whether a CUDA graph can hold the layer. As with any module, run both passes once before the capture.
 
-        As with any module, run both once before the capture.
+        :param device: the torch device of the inputs.
+        :return: ``True`` if the forward and the backward pass on that device never wait for the host.
         """
         return th.device(device).type == "cuda" and self.simulator_on(device) in ("triton", "torch")
 
@@ -186,53 +204,79 @@ class QuantumLayer(TorchConnector):
         max_shots: int | None = None,
         max_seconds: float | None = None,
     ) -> None:
-        """Choose what runs the circuit; with no arguments, the ideal simulator. The weights stay.
+        """Choose what runs the circuit, and keep the weights. With no arguments, it is the ideal simulator.
 
-        :param backend: an Estimator V2, a ``BackendV2``, ``"aer"``, or a fake device's name.
-        :param shots: sample this many shots for each basis, on ``backend`` or on the compiled kernels.
-        :param noise: for the compiled kernels: a dict of rates, an Aer ``NoiseModel``, or a device or its name.
-        :param gradient: on a ``backend``: ``"parameter_shift"`` (the default) or ``"spsa"``.
-        :param max_shots: on a ``backend``: the budget in shots, see :class:`JobQueue`.
-        :param max_seconds: on a ``backend``: the budget in billed time.
+        :param backend: an Estimator V2, a ``BackendV2``, ``"aer"``, or the name of a fake backend such as ``"fake_manila"``.
+        :param shots: the number of shots for each measurement basis, on ``backend`` or on the compiled simulator.
+        :param noise: the noise of the compiled simulator: a dict of rates, an Aer ``NoiseModel``, or a backend or its name.
+        :param gradient: the gradient method on ``backend``: ``"parameter_shift"`` (the default) or ``"spsa"``.
+        :param max_shots: the most shots that may be sent to ``backend`` in all. The default is 10 million, and no limit
+            on a local simulator.
+        :param max_seconds: the most time that ``backend`` may bill in all. The default is 180, and no limit on a local
+            simulator.
         :raises ValueError: if an argument is malformed or would be ignored. The layer is then unchanged.
         """
-        self._run_by(
-            Execution.of(self.parametrized_circuit, self._readout, backend, shots, noise, gradient, max_shots, max_seconds)
+        execution = Execution.from_options(
+            self.parametrized_circuit, self._readout, backend, shots, noise, gradient, max_shots, max_seconds
         )
+        self._set_execution(execution)
 
-    def _run_by(self, execution: Execution) -> None:
-        engine = execution.engine(self.parametrized_circuit, self._readout, lambda: self.ideal)
+    def _set_execution(self, execution: Execution) -> None:
+        engine = execution.make_engine(self.parametrized_circuit, self._readout, lambda: self.ideal)
         self._neural_network = as_network(engine, self.parametrized_circuit, self._readout)
         self._execution = execution
 
     @contextmanager
     def made_ideal(self) -> Iterator[None]:
-        """Run without noise or shots for a moment, whatever the backend."""
-        before = self._execution, self._neural_network
+        """Run on the ideal simulator inside a ``with`` block, and restore the backend, noise and shots after it."""
+        execution = self._execution
+        network = self._neural_network
         self.set_backend()
         try:
             yield
         finally:
-            self._execution, self._neural_network = before
+            self._execution = execution
+            self._neural_network = network
 
     def forward(self, input_data: th.Tensor | None = None) -> th.Tensor:
-        """:raises ValueError: if the inputs are complex, or their last axis is not the circuit's number of inputs."""
+        """Run the circuit for each sample.
+
+        :param input_data: the inputs ``(..., n_inputs)``, or ``None`` if the circuit has none.
+        :return: the outputs ``(..., *output_shape)``, on the inputs' device. They have the inputs' dtype, or the weights'
+            if the inputs are integers.
+        :raises ValueError: if the inputs are complex, or their last axis is not the circuit's number of inputs.
+        :raises BudgetError: on a backend, if the pass would exceed the budget.
+        :raises JobError: on a backend, if a job gives no result.
+        """
         weight = self.weight
-        width = len(self.parametrized_circuit.input_params)
-        shape = self._readout.shape
+        n_inputs = len(self.parametrized_circuit.input_params)
+        output_shape = self._readout.shape
         engine = self._neural_network.engine
         inputs = weight.new_zeros(0) if input_data is None else input_data
-        is_batch = inputs.dim() == 2 and inputs.shape[1] == width and len(shape) == 1
+
+        # The usual case, a float32 batch with flat outputs, needs no conversion.
+        is_batch = inputs.dim() == 2 and inputs.shape[1] == n_inputs and len(output_shape) == 1
         if is_batch and inputs.dtype is weight.dtype is th.float32 and inputs.device == weight.device:
-            return engine(inputs, weight)  # the usual case, which needs no conversion
-        if inputs.shape[-1:] != (width,) or inputs.is_complex():
-            raise ValueError(f"The circuit takes {width} real inputs, and got {inputs.dtype} of shape {tuple(inputs.shape)}")
-        rows = inputs.reshape(math.prod(inputs.shape[:-1]), width).to(th.promote_types(inputs.dtype, th.float32))
-        outputs = engine(rows, weight.to(rows)).reshape(*inputs.shape[:-1], *shape)
+            return engine(inputs, weight)
+
+        if inputs.shape[-1:] != (n_inputs,) or inputs.is_complex():
+            raise ValueError(
+                f"The circuit takes {n_inputs} real inputs, and got {inputs.dtype} of shape {tuple(inputs.shape)}"
+            )
+        # Engines take a batch (B, n_inputs) in float32 or float64.
+        leading_shape = inputs.shape[:-1]
+        dtype = th.promote_types(inputs.dtype, th.float32)
+        batch = inputs.reshape(math.prod(leading_shape), n_inputs).to(dtype)
+        outputs = engine(batch, weight.to(batch)).reshape(*leading_shape, *output_shape)
         return outputs.to(inputs.dtype if inputs.is_floating_point() else weight.dtype)
 
     def bind(self, inputs: th.Tensor | np.ndarray) -> QuantumCircuit:
-        """The circuit with one sample's inputs and the present weights in place of its parameters."""
+        """Bind the circuit's parameters to one sample's inputs and to the present weights.
+
+        :param inputs: the ``n_inputs`` values of one sample.
+        :return: a new circuit that has no parameters.
+        :raises ValueError: if the number of inputs is not the circuit's.
+        """
         circuit, input_params, weight_params = self.parametrized_circuit
         values = [*inputs.reshape(-1).tolist(), *self.weight.tolist()]
         return circuit.assign_parameters(dict(zip([*input_params, *weight_params], values, strict=True)))
@@ -253,7 +297,7 @@ class QuantumLayer(TorchConnector):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The definition alone, so that a pickle does not depend on how this release simulates it."""
+        """Leave out the engines, so that a pickle does not depend on how this release simulates a circuit."""
         state = {name: value for name, value in super().__getstate__().items() if name not in ("_neural_network", "_ideal")}
         state["model"] = state.pop("parametrized_circuit")  # its key in every version of the format
         return state | {"_pickle_version": PICKLE_VERSION}
@@ -265,18 +309,25 @@ class QuantumLayer(TorchConnector):
         state["parametrized_circuit"] = state.pop("model")
         super().__setstate__(released.migrated(state) if version == 1 else state)
         self._ideal = None
-        self._run_by(self._execution)
+        self._set_execution(self._execution)
 
 
 def quantum_layers(agent: BaseAlgorithm | th.nn.Module) -> list[QuantumLayer]:
-    """The circuits in an SB3 model or in any torch module, a target network's last."""
+    """Find the quantum layers of an agent.
+
+    :param agent: an SB3 model, or any torch module.
+    :return: the layers in the order of ``modules()``, so that a target network's come after the online network's.
+    """
     network = cast(th.nn.Module, getattr(agent, "policy", agent))
     return [module for module in network.modules() if isinstance(module, QuantumLayer)]
 
 
 @contextmanager
 def made_ideal(agent: BaseAlgorithm | th.nn.Module) -> Iterator[None]:
-    """Run every circuit of a model or module on the ideal simulator for a moment: no shots, no device time."""
+    """Run every circuit of an agent on the ideal simulator inside a ``with`` block, so that it spends no shots or billed time.
+
+    :param agent: an SB3 model, or any torch module.
+    """
     with ExitStack() as stack:
         for layer in quantum_layers(agent):
             stack.enter_context(layer.made_ideal())
@@ -285,7 +336,10 @@ def made_ideal(agent: BaseAlgorithm | th.nn.Module) -> Iterator[None]:
 
 @contextmanager
 def seeded_shots(seed: int) -> Iterator[None]:
-    """Draw shots from ``seed`` for a moment. They come from torch's generator, which is left as it was."""
+    """Make the shots inside a ``with`` block repeatable. They come from torch's CPU generator, which is restored after it.
+
+    :param seed: the generator's seed inside the block.
+    """
     with th.random.fork_rng(devices=[]):
         th.default_generator.manual_seed(seed)
         yield
@@ -301,16 +355,24 @@ def set_backend(
     max_shots: int | None = None,
     max_seconds: float | None = None,
 ) -> None:
-    """Call :meth:`QuantumLayer.set_backend` on every circuit of a model or module, with one budget for all.
+    """Choose what runs every circuit of an agent. With no further arguments, it is the ideal simulator.
 
-    The choice is not saved with the model, so neither is any credential.
+    :meth:`QuantumLayer.set_backend` lists the values that each option takes. All circuits share one budget. The choice is
+    not saved with the model, so neither is any credential.
 
+    :param agent: an SB3 model, or any torch module.
+    :param backend: a Qiskit backend or Estimator to run on, or its name.
+    :param shots: the number of shots for each measurement basis.
+    :param noise: the noise of the compiled simulator.
+    :param gradient: the gradient method on a backend.
+    :param max_shots: the budget in shots on a backend.
+    :param max_seconds: the budget in billed time on a backend.
     :raises ValueError: if the agent has no circuit, or an argument is malformed or would be ignored.
     """
     layers = quantum_layers(agent)
     if not layers:
         raise ValueError("This agent has no circuit, so a backend, shots or noise would change nothing")
     if backend is not None:
-        backend = JobQueue(backend, checked_shots(shots), max_shots, max_seconds)
+        backend = JobQueue(backend, checked_shots(shots), max_shots, max_seconds)  # one queue, and so one budget
     for layer in layers:
         layer.set_backend(backend, shots=shots, noise=noise, gradient=gradient, max_shots=max_shots, max_seconds=max_seconds)

@@ -12,7 +12,7 @@ from sb3_quantum.quantum.readout import Expectations, Readout
 
 
 class _OnEngine:
-    """The two methods of a ``NeuralNetwork``, from an engine."""
+    """A mixin that implements the forward and backward pass of a ``NeuralNetwork`` with an engine."""
 
     engine: Engine
     input_gradients: bool
@@ -25,56 +25,68 @@ class _OnEngine:
     @th.enable_grad()
     def _backward(self, input_data: np.ndarray | None, weights: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray]:
         # With a copy of the weights for each sample, one backward pass gives an output's gradients for all samples.
-        inputs, shared = _as_tensors(input_data, weights)
-        leaves = inputs.requires_grad_(), shared.repeat(len(inputs), 1).requires_grad_()
-        outputs = self.engine(*leaves)
+        inputs, shared_weights = _as_tensors(input_data, weights)
+        leaves = (inputs.requires_grad_(), shared_weights.repeat(len(inputs), 1).requires_grad_())
+        outputs = self.engine(*leaves)  # (B, n_outputs)
         gradients = [th.autograd.grad(output, leaves, retain_graph=True) for output in outputs.sum(0)]
-        by_input, by_weight = (
+
+        # Each Jacobian has the shape (B, *output_shape, n_inputs or n_weights).
+        input_jacobian, weight_jacobian = (
             th.stack(rows, dim=1).unflatten(1, self._output_shape).numpy() for rows in zip(*gradients, strict=True)
         )
-        return by_input if self.input_gradients else None, by_weight
+        return input_jacobian if self.input_gradients else None, weight_jacobian
 
 
 class CompiledQNN(_OnEngine, NeuralNetwork):
     """A ``NeuralNetwork`` on any engine, with the attributes of an ``EstimatorQNN``."""
 
-    def __init__(self, engine: Engine, model: ParametrizedCircuit, readout: Readout) -> None:
+    def __init__(self, engine: Engine, parametrized: ParametrizedCircuit, readout: Readout) -> None:
         self.engine = engine
-        self.circuit, self.input_params, self.weight_params = model
+        self.circuit, self.input_params, self.weight_params = parametrized
         self.observables = readout.observables if isinstance(readout, Expectations) else []
-        super().__init__(len(self.input_params), len(self.weight_params), False, readout.shape, input_gradients=True)
+        super().__init__(
+            num_inputs=len(self.input_params),
+            num_weights=len(self.weight_params),
+            sparse=False,
+            output_shape=readout.shape,
+            input_gradients=True,
+        )
 
 
 @EstimatorQNN.register
 class CompiledEstimatorQNN(CompiledQNN):
-    """One whose outputs are expectation values. Qiskit's ``EffectiveDimension`` takes any other kind's for probabilities."""
+    """A ``CompiledQNN`` whose outputs are expectation values.
+
+    It is registered as an ``EstimatorQNN``, because Qiskit's ``EffectiveDimension`` reads the outputs of every other
+    network as probabilities.
+    """
 
 
 class BroadcastEstimatorQNN(_OnEngine, EstimatorQNN):
-    """An ``EstimatorQNN`` that sends each pass as one broadcast job, with its observables laid out for the device."""
+    """An ``EstimatorQNN`` that sends each pass as one broadcast job, with its observables laid out for the backend."""
 
-    def __init__(self, engine: BackendEngine, model: ParametrizedCircuit, readout: Expectations) -> None:
+    def __init__(self, engine: BackendEngine, parametrized: ParametrizedCircuit, readout: Expectations) -> None:
         self.engine = engine
         runner = engine.queue.runner
         super().__init__(
-            circuit=model.circuit,
+            circuit=parametrized.circuit,
             estimator=runner.estimator,
             observables=readout.observables,
-            input_params=model.input_params,
-            weight_params=model.weight_params,
+            input_params=parametrized.input_params,
+            weight_params=parametrized.weight_params,
             gradient=ParamShiftEstimatorGradient(runner.estimator),
             input_gradients=True,
             default_precision=runner.shots**-0.5 if runner.shots else 0.0,
         )
 
 
-def as_network(engine: Engine, model: ParametrizedCircuit, readout: Readout) -> CompiledQNN | BroadcastEstimatorQNN:
-    """The network that a layer shows as its ``neural_network``."""
+def as_network(engine: Engine, parametrized: ParametrizedCircuit, readout: Readout) -> CompiledQNN | BroadcastEstimatorQNN:
+    """Wrap an engine in the network that a layer shows as its ``neural_network``."""
     if not isinstance(readout, Expectations):
-        return CompiledQNN(engine, model, readout)
+        return CompiledQNN(engine, parametrized, readout)
     if isinstance(engine, BackendEngine):
-        return BroadcastEstimatorQNN(engine, model, readout)
-    return CompiledEstimatorQNN(engine, model, readout)
+        return BroadcastEstimatorQNN(engine, parametrized, readout)
+    return CompiledEstimatorQNN(engine, parametrized, readout)
 
 
 def _as_tensors(input_data: np.ndarray | None, weights: np.ndarray | None) -> tuple[th.Tensor, th.Tensor]:

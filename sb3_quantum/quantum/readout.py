@@ -1,4 +1,4 @@
-"""What a layer puts out: expectation values, or the probabilities of measuring some qubits."""
+"""A layer's *readout* says what its outputs are: expectation values, or the probabilities of measuring some qubits."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -13,32 +13,37 @@ from qiskit.quantum_info import PauliList, SparsePauliOp
 from scipy.linalg import hadamard
 
 from sb3_quantum import checks
+from sb3_quantum.quantum.circuits import restricted_to
+from sb3_quantum.quantum.compile.bases import outcome_bits
 from sb3_quantum.quantum.constants import Constant
 
 Interpret: TypeAlias = Callable[[int], int | tuple[int, ...]]
-MOST_QUBITS_BY_PARITIES = 10
-MOST_QUBITS_IN_A_MATRIX = 14
+MOST_QUBITS_BY_PARITIES = 10  # probabilities that are computed from expectation values take 2^m observables
+MOST_QUBITS_IN_A_MATRIX = 14  # the widest observable whose matrix is built, to learn whether it can be negative
 MOST_ROUNDING = 1e-5  # in float32, as a share of the sum of an observable's absolute coefficients
 
 
 class Expectations:
-    """One output for each real Pauli sum."""
+    """A readout with one expectation value for each observable.
+
+    :param observables: real Pauli sums on all of the circuit's qubits.
+    """
 
     def __init__(self, observables: list[SparsePauliOp]) -> None:
         self.observables = observables
         self.shape: tuple[int, ...] = (len(observables),)
-        # How far below 0 rounding can put a value that is never negative. For any other it is 0, so nothing is lifted.
+        # How far below 0 rounding can put a value that is never negative. For any other it is 0, so nothing is clamped.
         margins = np.array([MOST_ROUNDING * np.abs(op.coeffs).sum() if _is_never_negative(op) else 0.0 for op in observables])
-        self.has_floors = bool(margins.any())
+        self.clamps_outputs = bool(margins.any())
         self._margins = Constant(margins)
 
     def from_expectations(self, values: th.Tensor) -> th.Tensor:
-        """The outputs, from the expectation values ``(B, n)`` of ``observables``.
+        """Map the expectation values ``(B, n_outputs)`` of ``observables`` to the outputs, which have the same shape.
 
-        Values that rounding has put below 0 are lifted, and keep their gradient. Lower ones are estimates from the shots
-        of several bases, whose mean would be too high without them.
+        Values that rounding has put just below 0 are clamped to 0, and keep their gradient. Lower values stay: they are
+        estimates from the shots of several bases, and clamping would bias them.
         """
-        if not self.has_floors:
+        if not self.clamps_outputs:
             return values
         deficit = (-values.detach()).clamp(min=0)
         return values + deficit.where(deficit <= self._margins.like(values), 0)
@@ -48,40 +53,45 @@ class Expectations:
 
 
 class Probabilities:
-    """The probability of each outcome on ``qubits``, of which the first is the lowest bit.
+    """A readout with the probability of each outcome of measuring ``m`` qubits.
 
-    :param bins: for each outcome, the flat position of the output that it is added to. ``None`` keeps them apart.
+    :param n_qubits: the circuit's width.
+    :param qubits: the measured qubits, of which the first is an outcome's lowest bit.
+    :param bins: for each outcome, the flat position of the output that it is added to. With ``None``, each is an output.
+    :param shape: the shape of one sample's outputs.
     """
 
     def __init__(self, n_qubits: int, qubits: list[int], bins: np.ndarray | None, shape: tuple[int, ...]) -> None:
-        self._arguments = n_qubits, qubits, bins, shape
+        self._arguments = (n_qubits, qubits, bins, shape)
         self._n_qubits = n_qubits
         self._bins = None if bins is None else Constant(bins)
         self.qubits = qubits
         self.shape = shape
         self._n_outputs = math.prod(shape)
-        small = len(qubits) <= MOST_QUBITS_BY_PARITIES
-        self._from_parities = Constant(hadamard(1 << len(qubits)) / (1 << len(qubits)) if small else np.zeros(0))
+        # The probabilities are the Walsh-Hadamard transform of the parities, which are the means of the products of Z.
+        n_outcomes = 1 << len(qubits)
+        is_small = len(qubits) <= MOST_QUBITS_BY_PARITIES
+        self._from_parities = Constant(hadamard(n_outcomes) / n_outcomes if is_small else np.zeros(0))
 
     @cached_property
     def observables(self) -> list[SparsePauliOp]:
         """Every product of Z on the qubits, for the engines that give only expectation values. One basis measures all."""
         if len(self.qubits) > MOST_QUBITS_BY_PARITIES:
             raise ValueError(f"Under noise or on a backend, probabilities can cover at most {MOST_QUBITS_BY_PARITIES} qubits")
-        z = np.zeros((1 << len(self.qubits), self._n_qubits), bool)
-        z[:, self.qubits] = np.arange(len(z))[:, None] >> np.arange(len(self.qubits)) & 1
-        return [SparsePauliOp(pauli) for pauli in PauliList.from_symplectic(z, np.zeros_like(z))]
+        has_z = np.zeros((1 << len(self.qubits), self._n_qubits), bool)
+        has_z[:, self.qubits] = outcome_bits(len(self.qubits))
+        return [SparsePauliOp(pauli) for pauli in PauliList.from_symplectic(has_z, np.zeros_like(has_z))]
 
     def from_expectations(self, values: th.Tensor) -> th.Tensor:
-        """The outputs, from the expectation values ``(B, 2^m)`` of ``observables``."""
-        estimates = weighted_sums(values, self._from_parities)
+        """Map the expectation values ``(B, 2^m)`` of ``observables`` to the flat outputs ``(B, n_outputs)``."""
+        estimates = matmul_in_float64(values, self._from_parities)
         # Rounding or a backend's error mitigation can put some below 0. The gradient stays that of the estimates.
-        lifted = estimates.detach().clamp(min=0)
-        distribution = lifted / lifted.sum(1, keepdim=True)
-        return self.from_probabilities(distribution + (estimates - estimates.detach()))
+        clamped = estimates.detach().clamp(min=0)
+        distribution = clamped / clamped.sum(1, keepdim=True)
+        return self.from_probabilities(with_gradient_of(estimates, distribution))
 
     def from_probabilities(self, probabilities: th.Tensor) -> th.Tensor:
-        """The flat outputs, from the probabilities ``(B, 2^m)`` of the outcomes."""
+        """Map the probabilities ``(B, 2^m)`` of the outcomes to the flat outputs ``(B, n_outputs)``."""
         if self._bins is None:
             return probabilities
         zeros = probabilities.new_zeros(probabilities.shape[0], self._n_outputs)
@@ -94,10 +104,15 @@ class Probabilities:
 Readout: TypeAlias = Expectations | Probabilities
 
 
-def weighted_sums(values: th.Tensor, matrix: Constant) -> th.Tensor:
-    """``values @ matrix`` in float64, where neither autocast nor TF32 would round it."""
-    wide = values.cpu().double()
-    return (wide @ matrix.like(wide)).to(values)
+def matmul_in_float64(values: th.Tensor, matrix: Constant) -> th.Tensor:
+    """Compute ``values @ matrix`` in float64 on the CPU, where neither autocast nor TF32 would round it."""
+    precise = values.cpu().double()
+    return (precise @ matrix.like(precise)).to(values)
+
+
+def with_gradient_of(exact: th.Tensor, values: th.Tensor) -> th.Tensor:
+    """Give ``values``, which have no gradient, the derivatives of ``exact``: a straight-through estimator."""
+    return values + (exact - exact.detach())
 
 
 def probabilities_of(
@@ -106,7 +121,9 @@ def probabilities_of(
     interpret: Interpret | None,
     output_shape: int | Sequence[int] | None,
 ) -> Probabilities:
-    """Check a layer's options for probabilities. On a transpiled circuit, ``qubits`` are those of the original.
+    """Check a layer's options for probabilities, and return their readout.
+
+    On a transpiled circuit, ``qubits`` are those of the original.
 
     :raises ValueError: if the qubits are not distinct ones of the circuit, or ``interpret`` leaves ``output_shape``.
     """
@@ -126,12 +143,12 @@ def probabilities_of(
         return Probabilities(circuit.num_qubits, measured, None, (1 << len(qubits),))
 
     shape = tuple(checks.integer("output_shape", size) for size in np.atleast_1d(output_shape).tolist())
-    places = [interpret(outcome) for outcome in range(1 << len(qubits))]
+    labels = [interpret(outcome) for outcome in range(1 << len(qubits))]
     try:
-        indices = np.array([(int(place),) if isinstance(place, Integral) else place for place in places])
+        indices = np.array([(int(label),) if isinstance(label, Integral) else label for label in labels])  # (outcomes, axes)
         bins = np.ravel_multi_index(tuple(indices.T), shape)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"interpret must map each of the {len(places)} outcomes to an index into {shape}: {error}") from error
+        raise ValueError(f"interpret must map each of the {len(labels)} outcomes to an index into {shape}: {error}") from error
     return Probabilities(circuit.num_qubits, measured, bins, shape)
 
 
@@ -139,21 +156,27 @@ def _is_never_negative(observable: SparsePauliOp) -> bool:
     """Whether no state gives a value below 0. It is known for projectors, their multiples, and sums of Zs."""
     paulis = observable.paulis
     coefficients = observable.coeffs.real
-    acts = paulis.x | paulis.z
-    is_identity = ~acts.any(axis=1)
+    acts_on = paulis.x | paulis.z  # (terms, qubits)
+    is_identity = ~acts_on.any(axis=1)
     identity = coefficients[is_identity].sum()
     others = np.abs(coefficients[~is_identity])
     rounding = 1e-12 * identity
+
+    # Each other term lies between -1 and 1. It is enough that the identity outweighs their sum, and it must outweigh each.
     if identity + rounding >= others.sum():
         return True
-    support = acts.any(axis=0)
-    if identity + rounding < others.max(initial=0) or identity <= 0 or support.sum() > MOST_QUBITS_IN_A_MATRIX:
+    if identity + rounding < others.max(initial=0) or identity <= 0:
         return False
-    narrow = SparsePauliOp(PauliList.from_symplectic(paulis.z[:, support], paulis.x[:, support]), coefficients)
-    matrix = narrow.to_matrix(sparse=True)
-    if not paulis.x.any():
+
+    support = acts_on.any(axis=0)
+    if support.sum() > MOST_QUBITS_IN_A_MATRIX:
+        return False
+    matrix = restricted_to(observable, np.flatnonzero(support).tolist()).to_matrix(sparse=True)
+    if not paulis.x.any():  # a sum of Zs has its eigenvalues on the diagonal
         return bool(matrix.diagonal().real.min() >= -rounding)
+
     # A multiple of a projector maps any vector to one of its own eigenvectors.
     image = matrix @ np.random.default_rng(0).normal(size=matrix.shape[0])
     image /= np.linalg.norm(image)
-    return bool(np.allclose(matrix @ image, np.linalg.norm(matrix @ image) * image, rtol=0, atol=1e3 * rounding))
+    second_image = matrix @ image
+    return bool(np.allclose(second_image, np.linalg.norm(second_image) * image, rtol=0, atol=1e3 * rounding))

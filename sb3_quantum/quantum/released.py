@@ -19,7 +19,7 @@ from sb3_quantum.quantum.readout import Expectations
 
 
 class _Stored:
-    """Keeps what an object was pickled with: its attributes, and a named tuple's ``fields``."""
+    """A stand-in for a former class. It keeps what an object was pickled with: attributes, or a named tuple's ``fields``."""
 
     fields: tuple[Any, ...]
 
@@ -29,6 +29,7 @@ class _Stored:
         return stored
 
 
+# For each former module of this package, the classes that pickle looks up in it.
 FORMER_MODULES: dict[str, dict[str, type]] = {
     "angles": {"Angles": Angles, "DeviceCopies": _Stored},
     "cpu_autograd": {"CpuOperation": _Stored},
@@ -44,12 +45,13 @@ FORMER_MODULES: dict[str, dict[str, type]] = {
     "triton_kernels": {"TritonSimulator": _Stored},
 }
 for _name, _classes in FORMER_MODULES.items():
-    _module = sys.modules[f"{__package__}.{_name}"] = ModuleType(f"{__package__}.{_name}")
+    _module = ModuleType(f"{__package__}.{_name}")
     vars(_module).update(_classes)
+    sys.modules[_module.__name__] = _module
 
 
 def migrated(state: dict[str, Any]) -> dict[str, Any]:
-    """The pickled state of such a layer, as today's would be."""
+    """Convert the state of a layer that was pickled in format 1 to the present format."""
     engine = state["_neural_network"].engine
     if hasattr(engine, "queue"):
         execution = Execution(engine.queue.runner.shots, queue=engine.queue, gradient=engine.gradient)
@@ -66,6 +68,7 @@ def _noisy_gates(engine: Any) -> NoisyGates:
     n_qubits, _, steps, entries, factors, *_ = engine.program.fields
     gates: list[VaryingRotation | Channel] = []
     for mask, rotation, first, end in steps.tolist():
+        # Each qubit has two bits of an index. `local` is each entry's (row, column) among this step's qubits alone.
         qubits = [qubit for qubit in range(n_qubits) if mask >> 2 * qubit & 3]
         local = np.sum([(entries[first:end] >> 2 * qubit & 3) << 2 * place for place, qubit in enumerate(qubits)], axis=0)
         if rotation >= 0:
@@ -79,5 +82,7 @@ def _noisy_gates(engine: Any) -> NoisyGates:
     bases = []
     for components, probabilities, values in (basis.fields for basis in engine.measure.bases):
         n_outputs = values.shape[1]
-        bases.append(NoisyBasis(components, probabilities, OutcomeValues(values, np.ones((1, n_outputs)), np.eye(n_outputs))))
+        # The former table (outcomes, outputs) becomes the first of the three factors, and the others change nothing.
+        factored = OutcomeValues(low=values, high=np.ones((1, n_outputs)), coefficients=np.eye(n_outputs))
+        bases.append(NoisyBasis(components, probabilities, factored))
     return NoisyGates(n_qubits, gates, engine.angles, bases)

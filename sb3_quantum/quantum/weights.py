@@ -22,8 +22,11 @@ WEIGHT_INITS: dict[str, Callable[[th.Tensor], th.Tensor]] = {
 
 @th.no_grad()
 def initialize(weight: th.Tensor, weight_init: str | None, initial_weights: InitialWeights | None) -> None:
-    """Set ``weight`` in place, by the name of a distribution or to the values given.
+    """Set a circuit's weights in place.
 
+    :param weight: the weights, as ``TorchConnector`` has just drawn them.
+    :param weight_init: a key of ``WEIGHT_INITS``. The default is ``"small_normal"``.
+    :param initial_weights: the values themselves, in place of a draw.
     :raises ValueError: if both are given, the name is unknown, or the values do not fit.
     """
     if initial_weights is None:

@@ -86,7 +86,7 @@ def test_readout_error_counts_on_aers_estimator():
 
 
 @pytest.mark.parametrize("local_mode", [False, True])
-def test_a_fake_device_agrees_with_its_compiled_calibration(local_mode):
+def test_a_fake_backend_agrees_with_its_compiled_calibration(local_mode):
     options = {"resilience_level": 0, "simulator": {"seed_simulator": 1}}
     simulator = AerSimulator.from_backend(FakeManilaV2())  # the fake's own readout error is asymmetric
     backend = RuntimeEstimator(mode=simulator, options=options) if local_mode else simulator

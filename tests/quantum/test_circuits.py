@@ -64,9 +64,9 @@ def test_weight_init(name, deviation):
 
 
 def test_initial_weights():
-    model, values = layered_circuit(1, 1), np.arange(6.0)
+    parametrized, values = layered_circuit(1, 1), np.arange(6.0)
     for given in (values, values.tolist(), th.tensor(values, requires_grad=True)):
-        weight = QuantumLayer(*model, initial_weights=given).weight
+        weight = QuantumLayer(*parametrized, initial_weights=given).weight
         assert weight.tolist() == values.tolist() and weight.dtype == th.float32 and weight.is_leaf
     for options, message in [
         ({"initial_weights": [1.0]}, "6 finite real numbers"),
@@ -76,4 +76,4 @@ def test_initial_weights():
         ({"weight_init": "unifrom"}, "Did you mean 'uniform'"),
     ]:
         with pytest.raises(ValueError, match=message):
-            QuantumLayer(*model, **options)
+            QuantumLayer(*parametrized, **options)

@@ -29,12 +29,12 @@ def by_aer(circuit, layer, inputs, noise_model):
 
 
 def test_rates_match_aer():
-    model, observables, inputs = layered_circuit(4, 2), single_qubit_paulis(4, "XYZ"), th.randn(3, 8)
-    layer, noise_model = scrambled(QuantumLayer(*model, observables, noise=RATES)), aer.NoiseModel()
+    parametrized, observables, inputs = layered_circuit(4, 2), single_qubit_paulis(4, "XYZ"), th.randn(3, 8)
+    layer, noise_model = scrambled(QuantumLayer(*parametrized, observables, noise=RATES)), aer.NoiseModel()
     damping = aer.amplitude_damping_error(0.03).compose(aer.phase_damping_error(0.04))
     noise_model.add_all_qubit_quantum_error(aer.depolarizing_error(0.02, 1).compose(damping), ["rx", "ry", "rz"])
     noise_model.add_all_qubit_quantum_error(aer.depolarizing_error(0.05, 2).compose(damping.expand(damping)), "cz")
-    np.testing.assert_allclose(layer(inputs).detach(), by_aer(model.circuit, layer, inputs, noise_model), atol=1e-5)
+    np.testing.assert_allclose(layer(inputs).detach(), by_aer(parametrized.circuit, layer, inputs, noise_model), atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -51,9 +51,9 @@ def test_a_noise_model_matches_aer_and_finite_differences(seed):
 
 
 def test_a_calibration_matches_aer_on_the_routed_circuit():
-    device, model, inputs = FakeManilaV2(), layered_circuit(4, 2), th.randn(2, 8)
-    layer, noise_model = scrambled(QuantumLayer(*model, noise="fake_manila")), aer.NoiseModel.from_backend(device)
-    routed = transpile(model.circuit, device, optimization_level=2, seed_transpiler=0)
+    backend, parametrized, inputs = FakeManilaV2(), layered_circuit(4, 2), th.randn(2, 8)
+    layer, noise_model = scrambled(QuantumLayer(*parametrized, noise="fake_manila")), aer.NoiseModel.from_backend(backend)
+    routed = transpile(parametrized.circuit, backend, optimization_level=2, seed_transpiler=0)
     z = by_aer(routed, layer, inputs, noise_model)
     flips = [noise_model._local_readout_errors[qubit,].probabilities for qubit in routed.layout.final_index_layout()]
     up, down = np.array([(matrix[0][1], matrix[1][0]) for matrix in flips]).T
@@ -61,8 +61,10 @@ def test_a_calibration_matches_aer_on_the_routed_circuit():
 
 
 def test_readout_error_shrinks_each_measured_qubit():
-    model, inputs = layered_circuit(2, 1), th.randn(3, 2)
-    ideal, noisy = (scrambled(QuantumLayer(*model, ["IZ", "XY", "II"], noise=noise)) for noise in (None, {"readout": "1e-1"}))
+    parametrized, inputs = layered_circuit(2, 1), th.randn(3, 2)
+    ideal, noisy = (
+        scrambled(QuantumLayer(*parametrized, ["IZ", "XY", "II"], noise=noise)) for noise in (None, {"readout": "1e-1"})
+    )
     th.testing.assert_close(noisy(inputs), ideal(inputs) * th.tensor([0.8, 0.64, 1]))
 
 

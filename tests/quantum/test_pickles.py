@@ -56,6 +56,13 @@ def test_the_numpy_network_pickles_by_itself():
     assert (pickle.loads(pickle.dumps(network)).forward([1, 2], [3, 4, 5]) == expected).all()
 
 
+def test_pickles_keep_their_keys():
+    layer = QuantumLayer(*random_circuit(0, n_gates=4), backend="aer", shots=9)
+    assert layer.__getstate__()["model"] is layer.parametrized_circuit
+    runner = layer.engine.queue.runner
+    assert runner.__getstate__()["device"] is runner.backend
+
+
 def test_a_newer_pickle_asks_for_an_upgrade():
     layer = QuantumLayer(*random_circuit(0))
     with pytest.raises(ValueError, match="Upgrade"):

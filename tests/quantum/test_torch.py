@@ -38,10 +38,10 @@ def example(kind):
         circuit.crx(w, 1, 0)
         circuit.ry(2 * w, 1)
         return scrambled(QuantumLayer(circuit, encoding.parameters, [w], ["ZZ", "XY"]))
-    model = random_circuit(1, n_qubits=2, n_gates=4)
+    parametrized = random_circuit(1, n_qubits=2, n_gates=4)
     if kind == "probabilities":
-        return scrambled(QuantumLayer(*model[:3], probabilities=True, interpret=lambda k: k % 3, output_shape=3))
-    return scrambled(QuantumLayer(*model, **{"ideal": {}, "noise": {"noise": RATES}, "shots": {"shots": 10**15}}[kind]))
+        return scrambled(QuantumLayer(*parametrized[:3], probabilities=True, interpret=lambda k: k % 3, output_shape=3))
+    return scrambled(QuantumLayer(*parametrized, **{"ideal": {}, "noise": {"noise": RATES}, "shots": {"shots": 10**15}}[kind]))
 
 
 KINDS = ["ideal", "noise", "shots", "probabilities", "amplitudes"]
@@ -55,8 +55,8 @@ def test_second_derivatives_of_a_cosine(options):
         assert hessian.item() == pytest.approx(-0.6967, abs=1e-4)
     assert th.autograd.functional.jvp(layer, x, th.ones(1))[1].item() == pytest.approx(-0.7174, abs=1e-4)
     y = layer(x.requires_grad_())
-    (slope,) = th.autograd.grad(y, x, create_graph=True)
-    (y + slope**2).backward()
+    (derivative,) = th.autograd.grad(y, x, create_graph=True)
+    (y + derivative**2).backward()
     assert layer.weight.grad.item() == pytest.approx(0.2822, abs=1e-4)
 
 
@@ -160,8 +160,8 @@ def test_weights_or_traced_inputs_of_another_width_are_refused():
 
 def test_transforms_of_a_captured_graph_and_captures_of_a_transform():
     layer, x = cosine(), th.tensor([[0.5], [0.5]])
-    slope = func.jvp(exported(layer, x, strict=True), (x,), (th.ones(2, 1),))[1]
-    th.testing.assert_close(slope, th.full((2, 1), -math.sin(0.8)))
+    derivative = func.jvp(exported(layer, x, strict=True), (x,), (th.ones(2, 1),))[1]
+    th.testing.assert_close(derivative, th.full((2, 1), -math.sin(0.8)))
     curvature = compiled(func.hessian(lambda x: layer(x).sum()), None)(x[0])
     assert curvature.item() == pytest.approx(-math.cos(0.8), abs=1e-5)
 

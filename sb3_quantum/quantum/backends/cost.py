@@ -10,7 +10,12 @@ SECONDS_PER_SHOT = 0.00035
 
 @dataclass(frozen=True)
 class Cost:
-    """Some jobs together. A circuit counts once for each set of angles and each basis, and ``shots`` are those of all."""
+    """The cost of one or more jobs. Costs can be added.
+
+    :param jobs: the number of jobs.
+    :param circuits: their circuits, of which there is one for each set of angles and each measurement basis.
+    :param shots: the shots of all those circuits together.
+    """
 
     jobs: int = 0
     circuits: int = 0

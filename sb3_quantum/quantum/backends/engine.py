@@ -1,5 +1,6 @@
 """Run a circuit on any Qiskit Estimator, with gradients from further runs."""
 
+import math
 from typing import Any
 from uuid import uuid4
 
@@ -29,24 +30,31 @@ ONLY_EAGER = (
 
 
 class BackendEngine:
-    """Maps inputs ``(B, n_inputs)`` and weights to a readout's outputs, one broadcast job a pass.
+    """Maps inputs ``(B, n_inputs)`` and weights to a readout's outputs on a backend, with one broadcast job for each pass.
 
     Every gate gets an angle of its own, and torch carries the gradients from there to shared parameters and through
     expressions. A backward pass takes, for each sample, ``2 * angles`` runs by parameter shift, or 2 by SPSA.
     Each further order of derivative multiplies the runs by as much again.
+
+    :param parametrized: the circuit, which is transpiled for the backend here.
+    :param readout: what is measured.
+    :param queue: sends the jobs, and keeps the budget.
+    :param gradient: one of ``GRADIENTS``.
+    :raises ValueError: if the circuit cannot be transpiled for the backend.
     """
 
-    def __init__(self, model: ParametrizedCircuit, readout: Readout, queue: JobQueue, gradient: str) -> None:
+    def __init__(self, parametrized: ParametrizedCircuit, readout: Readout, queue: JobQueue, gradient: str) -> None:
         self.readout = readout
         self.queue = queue
         self.gradient = gradient
         self.observables = list(readout.observables)
-        self.bases = len(measurement_groups(self.observables))
-        self.circuit, expressions = _with_own_angles(model.circuit)
-        self.angles = Angles(expressions, model.input_params, model.weight_params)
-        if (device := queue.runner.backend) is not None:
-            self.circuit, self.observables = transpile_once(self.circuit, self.observables, backend=device)
-        self.circuit.name = f"sb3_quantum_{uuid4().hex}"
+        self.n_bases = len(measurement_groups(self.observables))
+        self.circuit, expressions = _with_own_angles(parametrized.circuit)
+        self.angles = Angles(expressions, parametrized.input_params, parametrized.weight_params)
+        if queue.runner.backend is not None:
+            self.circuit, self.observables = transpile_once(self.circuit, self.observables, backend=queue.runner.backend)
+        self.circuit.name = f"sb3_quantum_{uuid4().hex}"  # the queue tells the jobs of its circuits apart by name
+        # The angles that are left after transpiling, in the order in which an Estimator takes their values.
         self._order = [parameter.index for parameter in self.circuit.parameters]
 
     def __call__(self, inputs: th.Tensor, weights: th.Tensor) -> th.Tensor:
@@ -55,36 +63,50 @@ class BackendEngine:
 
     def _run(self, inputs: th.Tensor, weights: th.Tensor) -> th.Tensor:
         _require_eager(inputs)
-        return self.readout.from_expectations(_OnBackend.apply(self.angles(inputs, weights), self))
+        angles = self.angles(inputs, weights)  # (B, n_angles)
+        return self.readout.from_expectations(_OnBackend.apply(angles, self))
 
     def simulator_on(self, device: th.device, dtype: th.dtype) -> str:
         return f"backend {self.queue.runner.name}"
 
     def cost(self, samples: int) -> Cost:
-        """The cost of one forward pass."""
-        return self.queue.cost(samples, self.bases)
+        """Return the cost of one forward pass on a batch of ``samples`` samples."""
+        return self.queue.cost(samples, self.n_bases)
 
     def values(self, angles: np.ndarray) -> np.ndarray:
         """Map angles ``(..., n_angles)`` to expectation values ``(..., n_observables)``."""
         if not np.isfinite(angles).all():
             raise FloatingPointError("The circuit's angles are not finite, so no job was sent")
-        rows = angles.reshape(int(np.prod(angles.shape[:-1])), angles.shape[-1])[:, self._order]
-        values = self.queue.run(self.circuit, self.observables, rows, self.bases)
-        return values.reshape(*angles.shape[:-1], len(self.observables))
+        *leading_shape, n_angles = angles.shape
+        rows = angles.reshape(math.prod(leading_shape), n_angles)
+        values = self.queue.run(self.circuit, self.observables, rows[:, self._order], self.n_bases)
+        return values.reshape(*leading_shape, len(self.observables))
 
     def jacobian(self, angles: th.Tensor) -> th.Tensor:
-        """The derivatives ``(..., n_angles, n_observables)``; by SPSA, a noisy estimate whose mean is near them."""
-        exact = angles.cpu().double()
-        if self.gradient == "spsa":
-            signs = 2.0 * th.randint(2, exact.shape, device="cpu") - 1
-            above, below = _OnBackend.apply(th.stack([exact + SPSA_STEP * signs, exact - SPSA_STEP * signs]), self)
-            return (signs.unsqueeze(-1) * (above - below).unsqueeze(-2) / (2 * SPSA_STEP)).to(angles)
-        shifts = np.pi / 2 * th.eye(exact.shape[-1], dtype=exact.dtype, device="cpu")
-        above, below = _OnBackend.apply(th.stack([exact.unsqueeze(-2) + shifts, exact.unsqueeze(-2) - shifts]), self)
-        return ((above - below) / 2).to(angles)
+        """Map angles ``(..., n_angles)`` to the derivatives ``(..., n_angles, n_observables)`` of the expectation values."""
+        method = self._spsa if self.gradient == "spsa" else self._parameter_shift
+        return method(angles.cpu().double()).to(angles)
+
+    def _parameter_shift(self, angles: th.Tensor) -> th.Tensor:
+        """Shift each angle by itself. Apart from shot noise, the result is exact."""
+        shifts = np.pi / 2 * th.eye(angles.shape[-1], dtype=angles.dtype, device="cpu")
+        return self._difference(angles.unsqueeze(-2), shifts) / 2
+
+    def _spsa(self, angles: th.Tensor) -> th.Tensor:
+        """Shift all angles at once, each with a random sign. The result is noisy, and its mean is near the derivatives."""
+        signs = 2.0 * th.randint(2, angles.shape, device="cpu") - 1
+        difference = self._difference(angles, SPSA_STEP * signs)  # (..., n_observables)
+        return signs.unsqueeze(-1) * difference.unsqueeze(-2) / (2 * SPSA_STEP)
+
+    def _difference(self, angles: th.Tensor, shifts: th.Tensor) -> th.Tensor:
+        """Return the expectation values at ``angles + shifts`` minus those at ``angles - shifts``, from one call."""
+        above, below = _OnBackend.apply(th.stack([angles + shifts, angles - shifts]), self)
+        return above - below
 
 
 class _OnBackend(th.autograd.Function):
+    """An engine's expectation values as a function of the angles. Its Jacobian calls it again, so it has every derivative."""
+
     @staticmethod
     def forward(ctx: Any, angles: th.Tensor, engine: BackendEngine) -> th.Tensor:
         ctx.engine = engine
@@ -107,7 +129,7 @@ def _require_eager(tensor: th.Tensor) -> None:
 
 
 def _with_own_angles(circuit: QuantumCircuit) -> tuple[QuantumCircuit, list[ParameterExpression]]:
-    """The same circuit with a fresh parameter in each gate that has any, and the expression that each stands for."""
+    """Return the circuit with a fresh parameter in each gate that has any, and the expression that each stands for."""
     gates = list(as_instructions(circuit, keep=lambda op: op.base_class in SHIFTABLE or not has_parameters(op)))
     fresh = ParameterVector("angle", sum(has_parameters(gate) for gate, _ in gates))
     result = circuit.copy_empty_like()

@@ -9,12 +9,14 @@ from qiskit.providers import BackendV2
 
 PACKAGE = "qiskit_ibm_runtime."
 # The failures of a job for which IBM's registry advises another try: quantum.cloud.ibm.com/docs/errors
-PASSING_CODES = ("1000", "1006", "1008", "1010", "1011", "5203")
+TRANSIENT_CODES = ("1000", "1006", "1008", "1010", "1011", "5203")
 
 
 def real_backend(name: str) -> BackendV2:
-    """One of IBM's quantum computers, through the account that the user has saved.
+    """Connect to one of IBM's quantum computers, through the account that the user has saved.
 
+    :param name: the backend's name, such as ``"ibm_kingston"``.
+    :return: the backend. Jobs on it are billed.
     :raises ValueError: if there is no account, or it has no such backend.
     :raises ConnectionError: if the service does not answer.
     """
@@ -33,15 +35,18 @@ def real_backend(name: str) -> BackendV2:
 
 
 def estimator_on(backend: BackendV2) -> BaseEstimatorV2:
-    """IBM's Estimator without error mitigation, which would take shots that no budget has counted."""
+    """Build IBM's Estimator with error mitigation off, because that would take shots that no budget has counted."""
     from qiskit_ibm_runtime import EstimatorV2
 
     return EstimatorV2(mode=backend, options={"resilience_level": 0})
 
 
 def find_job(backend: BackendV2 | None, job_id: str) -> BasePrimitiveJob:
-    """A job that an earlier process has sent.
+    """Find a job that an earlier process has sent.
 
+    :param backend: the backend that it was sent to.
+    :param job_id: the id that the service gave it.
+    :return: the job, which may still be queued.
     :raises ConnectionError: if the service does not give it, or is not IBM's.
     """
     try:
@@ -57,10 +62,13 @@ def with_legal_angles(estimator: BaseEstimatorV2, pub: EstimatorPubLike) -> Esti
     return convert_to_rzz_valid_pub(estimator, pub)
 
 
-def is_passing(failure: BaseException) -> bool:
+def is_transient(failure: BaseException) -> bool:
     """Whether the error with which a job ended says that the same job may well succeed."""
     match = re.search(r"Error code (\d+); (temporary)?", str(failure), re.IGNORECASE)
-    return match is not None and (match[1] in PASSING_CODES or match[2] is not None)
+    if match is None:
+        return False
+    code, says_temporary = match.groups()
+    return code in TRANSIENT_CODES or says_temporary is not None
 
 
 def billed_seconds(job: BasePrimitiveJob) -> float:

@@ -1,4 +1,4 @@
-"""Wait for a job that may be billed. A lost request is no reason to give it up, and Ctrl-C is a reason to cancel it."""
+"""Wait for a job that may be billed, through lost connections, and cancel it if the user interrupts."""
 
 import sys
 import time
@@ -18,11 +18,12 @@ class JobFailedError(JobError):
 
 
 def announce(message: str) -> None:
+    """Print ``message`` about a billed job to standard error at once."""
     print(message, file=sys.stderr, flush=True)
 
 
 def wait_for(job: BasePrimitiveJob) -> PrimitiveResult:
-    """The job's result, however long it is queued.
+    """Return the job's result, however long it is queued.
 
     :raises JobFailedError: if it has ended without one.
     :raises JobError: if the service has not given it in five minutes of asking. The job is left as it is.
@@ -36,7 +37,7 @@ def wait_for(job: BasePrimitiveJob) -> PrimitiveResult:
             if state == "failed":  # known before this request, so the error is the job's own
                 raise JobFailedError(f"Job {job.job_id()} ended without a result: {error}") from error
             state = _state(job)
-            if state == "failed":
+            if state == "failed":  # this error may be the connection's, so ask once more for the job's own
                 continue
             if state == "waiting":  # the connection is back
                 pauses = iter(PAUSES)
@@ -50,7 +51,7 @@ def wait_for(job: BasePrimitiveJob) -> PrimitiveResult:
 
 
 def _state(job: BasePrimitiveJob) -> Literal["waiting", "done", "failed"] | None:
-    """``None`` if the service does not answer."""
+    """Ask for a job's state, and return ``None`` if the service does not answer."""
     try:
         if not job.in_final_state():
             return "waiting"

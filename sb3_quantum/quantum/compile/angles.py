@@ -1,7 +1,7 @@
 """Turn the parameter expressions of a circuit's gates into tensor operations."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch as th
@@ -14,7 +14,9 @@ from sb3_quantum.quantum.constants import Constant
 class AffineMap:
     """Maps columns ``(B, n_columns)`` and weights to ``offset + scale * value[source]``, for each entry of the tables.
 
-    The values are the columns and then the weights. A source of -1 means none.
+    :param source: for each result, an index into the columns followed by the weights. With -1, the result is its offset.
+    :param scale: for each result, the factor of that value.
+    :param offset: for each result, the constant that is added.
     """
 
     def __init__(self, source: np.ndarray, scale: np.ndarray, offset: np.ndarray) -> None:
@@ -23,12 +25,12 @@ class AffineMap:
         self._offset = Constant(offset)
 
     def __call__(self, columns: th.Tensor, weights: th.Tensor) -> th.Tensor:
-        values = th.nn.functional.pad(_side_by_side(columns, weights), (1, 0))
-        chosen = values.index_select(1, self._position.like(columns))
+        values = th.nn.functional.pad(_side_by_side(columns, weights), (1, 0))  # (B, 1 + n_columns + n_weights)
+        chosen = values.index_select(1, self._position.like(columns))  # (B, n_results)
         return self._offset.like(columns) + self._scale.like(columns) * chosen
 
     def gradients(self, columns: th.Tensor, weights: th.Tensor, upstream: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """Carry the gradient of the result back to the columns and to flat weights."""
+        """Map the results' gradient ``(B, n_results)`` to those of the columns ``(B, n_columns)`` and of flat weights."""
         n_columns = columns.shape[1]
         zeros = columns.new_zeros(columns.shape[0], 1 + n_columns + weights.shape[0])
         sums = zeros.index_add(1, self._position.like(columns), self._scale.like(columns) * upstream)
@@ -36,10 +38,15 @@ class AffineMap:
 
 
 class Angles:
-    """Every rotation's angle in the form of an :class:`AffineMap`, which is all that the kernels understand.
+    """Computes every rotation's angle from the inputs and weights, in the form of an :class:`AffineMap` for the kernels.
 
     The *columns* are the inputs, and then one for each expression that is not affine in a single parameter.
     Torch computes those, and their gradients, with one vector operation for all expressions of the same form.
+
+    :param angles: each rotation's angle, as a number or an expression.
+    :param inputs: the parameters that take the inputs, in order.
+    :param weights: the parameters that take the weights, in order.
+    :raises ValueError: if an angle is not finite and real, or its expression cannot be compiled.
     """
 
     def __init__(
@@ -62,7 +69,7 @@ class Angles:
         if not np.isfinite([self.scale, self.offset]).all():
             raise ValueError("The circuit has a gate whose angle is not finite")
 
-        # The further columns go between the inputs and the weights.
+        # Each expression that is not affine gets a column after the inputs, which moves the weights' positions up.
         derived = [gate for gates in forms.values() for gate in gates]
         self.n_columns = len(inputs) + len(derived)
         self.source[self.source >= len(inputs)] += len(derived)
@@ -73,7 +80,7 @@ class Angles:
 
     def _make_tensors(self) -> None:
         self._affine = AffineMap(self.source, self.scale, self.offset)
-        self._arguments = [(formula, Constant(slots.ravel()), slots.shape) for formula, slots in self._forms]
+        self._arguments = [(formula, Constant(positions.ravel()), positions.shape) for formula, positions in self._forms]
 
     def columns(self, inputs: th.Tensor, weights: th.Tensor) -> th.Tensor:
         """Map inputs ``(B, n_inputs)`` and weights to the columns ``(B, n_columns)``."""
@@ -81,8 +88,8 @@ class Angles:
             return inputs
         values = _side_by_side(inputs, weights)
         columns = [inputs]
-        for formula, slots, shape in self._arguments:
-            arguments = values.index_select(1, slots.like(inputs)).unflatten(1, shape)  # (B, gates, parameters)
+        for formula, positions, shape in self._arguments:
+            arguments = values.index_select(1, positions.like(inputs)).unflatten(1, shape)  # (B, gates, parameters)
             columns.append(cast(th.Tensor, evaluate(formula, arguments)))
         return th.cat(columns, dim=1)
 
@@ -90,10 +97,10 @@ class Angles:
         """Return the angle of every rotation, ``(B, n_rotations)``."""
         return self._affine(self.columns(inputs, weights), weights)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in ("source", "scale", "offset", "n_columns", "_forms")}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self._make_tensors()
 

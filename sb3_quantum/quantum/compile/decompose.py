@@ -50,9 +50,11 @@ ElementaryGate: TypeAlias = Rotation | CZ | CX | Amplitudes
 
 
 def decompose(circuit: QuantumCircuit) -> Iterator[Rotation | CZ]:
-    """Yield ``circuit`` as Rx, Ry, Rz and CZ.
+    """Rewrite a circuit in Rx, Ry, Rz and CZ.
 
-    :raises ValueError: if it is not unitary, or has amplitude encoding.
+    :param circuit: any unitary circuit.
+    :return: an iterator over the gates, in the order in which they act.
+    :raises ValueError: during the iteration, if the circuit is not unitary or has amplitude encoding.
     """
     return _rotations_and_cz(elementary_gates(circuit))
 
@@ -67,20 +69,28 @@ def _rotations_and_cz(gates: Iterable[ElementaryGate]) -> Iterator[Rotation | CZ
         if isinstance(gate, Amplitudes):
             raise ValueError(AMPLITUDES_HAVE_NO_GATES)
         if isinstance(gate, CX):
-            yield from (Rotation(gate.target, Y, -np.pi / 2), CZ(*gate), Rotation(gate.target, Y, np.pi / 2))
+            yield Rotation(gate.target, Y, -np.pi / 2)
+            yield CZ(*gate)
+            yield Rotation(gate.target, Y, np.pi / 2)
         else:
             yield gate
 
 
 def elementary_gates(circuit: QuantumCircuit, qubits: Sequence[int] | None = None) -> Iterator[ElementaryGate]:
-    """Yield the elementary gates of ``circuit``, whose qubits stand on ``qubits`` of an outer circuit."""
+    """Rewrite a circuit in Rx, Ry, Rz, CZ, CX and amplitude encodings.
+
+    :param circuit: any unitary circuit.
+    :param qubits: if the circuit is a gate's definition, the qubits of the outer circuit on which that gate acts.
+    :return: an iterator over the gates, in the order in which they act.
+    :raises ValueError: during the iteration, if the circuit is not unitary.
+    """
     position = dict(zip(circuit.qubits, qubits or range(circuit.num_qubits), strict=True))
     for instruction in circuit.data:
         yield from _gates_of(instruction.operation, [position[qubit] for qubit in instruction.qubits])
 
 
 def _gates_of(operation: Operation, qubits: Sequence[int]) -> Iterator[ElementaryGate]:
-    """Gates are told by class, as users may give theirs any name."""
+    """Yield one operation's elementary gates. Gates are recognized by class, because users may give theirs any name."""
     if isinstance(operation, Barrier | Delay) or not qubits:
         return
     if operation.num_clbits or isinstance(operation, Reset | ControlFlowOp):
@@ -101,26 +111,30 @@ def _gates_of(operation: Operation, qubits: Sequence[int]) -> Iterator[Elementar
         yield CX(*qubits)
     elif isinstance(operation, ParameterizedInitialize):
         yield Amplitudes(qubits, operation.params)
-    elif (
-        len(qubits) == 1 and isinstance(operation, Gate) and hasattr(operation, "__array__") and not has_parameters(operation)
-    ):
+    elif len(qubits) == 1 and _has_fixed_matrix(operation):
         yield from _euler(qubits[0], *OneQubitEulerDecomposer("U").angles(Operator(operation).data))
     else:
         yield from elementary_gates(_definition(operation), qubits)
 
 
 def has_parameters(gate: Gate) -> bool:
-    """Qiskit's own ``is_parameterized`` says no for controlled gates, whatever their angles."""
+    """Whether a gate has a free parameter. Qiskit's ``is_parameterized`` says no for every controlled gate."""
     return any(isinstance(value, ParameterExpression) for value in gate.params)
 
 
+def _has_fixed_matrix(operation: Operation) -> bool:
+    return isinstance(operation, Gate) and hasattr(operation, "__array__") and not has_parameters(operation)
+
+
 def _euler(qubit: int, theta: float, phi: float, lam: float) -> Iterator[Rotation]:
+    """Yield ``U(theta, phi, lam)`` as Rz, Ry and Rz, without the rotations by 0."""
     for axis, angle in ((Z, lam), (Y, theta), (Z, phi)):
         if isinstance(angle, ParameterExpression) or angle != 0:
             yield Rotation(qubit, axis, angle)
 
 
 def _definition(operation: Operation) -> QuantumCircuit:
+    """Break an operation into simpler gates: by its own definition, or else by Qiskit's synthesis."""
     if isinstance(operation, ParameterizedInitialize):
         raise ValueError(AMPLITUDES_HAVE_NO_GATES)
     if isinstance(operation, library.PauliEvolutionGate):
@@ -139,10 +153,11 @@ def _definition(operation: Operation) -> QuantumCircuit:
 
 
 def _require_commuting(operator: SparsePauliOp | SparseObservable | list[SparsePauliOp]) -> None:
-    """Qiskit simulates such a gate exactly but runs a Trotter step on devices; they agree only if its terms commute."""
+    """Qiskit simulates an evolution gate exactly, but sends a Trotter step to backends. They agree if its terms commute."""
     parts = operator if isinstance(operator, list) else [operator]
     sums = [SparsePauliOp.from_sparse_observable(op) if isinstance(op, SparseObservable) else op for op in parts]
-    if not all(a.commutes(b) for a, b in combinations([pauli for op in sums for pauli in op.paulis], 2)):
+    paulis = [pauli for op in sums for pauli in op.paulis]
+    if not all(first.commutes(second) for first, second in combinations(paulis, 2)):
         raise ValueError(
             "A PauliEvolutionGate whose terms do not commute has no exact form in gates. "
             "Call circuit.decompose() first to accept its product formula."
@@ -150,7 +165,13 @@ def _require_commuting(operator: SparsePauliOp | SparseObservable | list[SparseP
 
 
 def as_instructions(circuit: QuantumCircuit, keep: Callable[[Gate], bool]) -> Iterator[tuple[Gate, list[int]]]:
-    """Yield the standard gates that ``keep`` accepts as they are, and all else broken down as far as needed."""
+    """Rewrite a circuit in Qiskit's standard gates, and break each gate down only as far as needed.
+
+    :param circuit: any unitary circuit. Its barriers and delays are dropped.
+    :param keep: says whether a standard gate may stay as it is. Rx, Ry and Rz always do.
+    :return: an iterator over the gates, each with the indices of its qubits.
+    :raises ValueError: during the iteration, if an operation cannot be broken into gates.
+    """
     for instruction in circuit.data:
         operation = instruction.operation
         qubits = [circuit.find_bit(qubit).index for qubit in instruction.qubits]

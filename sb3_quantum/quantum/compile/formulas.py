@@ -28,6 +28,7 @@ N_PROBES = 6
 def angle_formula(angle: float | ParameterExpression) -> tuple[Formula, list[str]]:
     """Convert an angle to a formula. This is the only safe way: Qiskit's ``sympify`` alone can give another angle.
 
+    :param angle: a gate's angle, as a number or an expression of parameters.
     :return: the formula, and the name of the parameter at each of its positions. Cancelled parameters are left out.
     :raises ValueError: if the angle is complex, uses an unknown function, or does not convert to what Qiskit computes.
     """
@@ -46,7 +47,11 @@ def angle_formula(angle: float | ParameterExpression) -> tuple[Formula, list[str
 
 
 def affine_parts(formula: Formula) -> tuple[float, float] | None:
-    """The scale and offset of a result of :func:`angle_formula` that is affine in one parameter; else ``None``."""
+    """Read a formula as ``offset + scale * parameter``.
+
+    :param formula: a result of :func:`angle_formula`.
+    :return: the scale and the offset, or ``None`` if the formula is not affine in one parameter.
+    """
     match formula:
         case (0,):
             return 1.0, 0.0
@@ -56,12 +61,13 @@ def affine_parts(formula: Formula) -> tuple[float, float] | None:
 
 
 def evaluate(formula: Formula, values: th.Tensor) -> th.Tensor | float:
-    """Compute a formula whose parameters are along the last axis of ``values``."""
+    """Compute a formula for the parameter values ``(..., n_parameters)``. The result is ``(...)``, or a constant."""
     if isinstance(formula, float):
         return formula
     if len(formula) == 1:
         return values[..., formula[0]]
-    return FUNCTIONS[formula[0]](*[evaluate(argument, values) for argument in formula[1:]])
+    function, *arguments = formula
+    return FUNCTIONS[function](*[evaluate(argument, values) for argument in arguments])
 
 
 def _real(constant: complex | sympy.Expr) -> float:
@@ -71,7 +77,10 @@ def _real(constant: complex | sympy.Expr) -> float:
 
 
 def _affine_formula(expression: sympy.Expr, names: list[str]) -> Formula | None:
-    """The form that :func:`affine_parts` knows, if the expression can be written so."""
+    """Convert an expression to the form that :func:`affine_parts` knows, and append its parameter to ``names``.
+
+    :return: ``None`` if it is not affine in one parameter.
+    """
     if len(expression.free_symbols) != 1:
         return None
     (symbol,) = expression.free_symbols
@@ -97,10 +106,10 @@ def _general_formula(expression: sympy.Expr, names: list[str]) -> Formula:
 
 
 def _require_agreement(angle: ParameterExpression, formula: Formula, names: list[str]) -> None:
-    """Compare the two at fixed points, half of them with negative values. Points outside the angle's domain are skipped."""
+    """Compare a formula with Qiskit's binding of its angle, at fixed points. Those outside the angle's domain are skipped."""
     parameters = sorted(angle.parameters, key=str)
     probes = np.random.default_rng(0).uniform(0.1, 0.9, (N_PROBES, len(parameters)))
-    probes[N_PROBES // 2 :] = 4 * probes[N_PROBES // 2 :] - 2
+    probes[N_PROBES // 2 :] = 4 * probes[N_PROBES // 2 :] - 2  # half of the points reach negative values too
     for probe in probes.tolist():
         try:
             expected = complex(angle.bind_all(dict(zip(parameters, probe, strict=True))))

@@ -1,4 +1,4 @@
-"""Keep CX and CZ gates off the state, by tracking what they do to the Pauli matrices."""
+"""A Clifford frame: CX and CZ gates are never applied to the state, and change the later Pauli matrices instead."""
 
 from typing import NamedTuple
 
@@ -16,22 +16,25 @@ class PauliString(NamedTuple):
 
     def __matmul__(self, other: "PauliString") -> "PauliString":
         swaps = (self.x_mask & other.z_mask).bit_count()  # X Z = -Z X
-        return PauliString(self.x_mask ^ other.x_mask, self.z_mask ^ other.z_mask, (self.power + other.power + 2 * swaps) % 4)
+        power = (self.power + other.power + 2 * swaps) % 4
+        return PauliString(self.x_mask ^ other.x_mask, self.z_mask ^ other.z_mask, power)
 
 
 class Frame:
-    """With C the product of all CX and CZ gates so far, the circuit's state is C times the state that is stored.
+    """Tracks the product C of all CX and CZ gates so far. The circuit's state is C times the state that is stored.
 
     A Pauli matrix P on the circuit's state is then ``C^-1 P C`` on the stored one. ``x[q]`` and ``z[q]`` hold that for
     X and Z on qubit ``q``. As these gates are real and keep Z diagonal, ``x[q]`` is real and ``z[q]`` has only Zs.
+
+    :param qubits: the circuit's qubit for each bit of a stored amplitude's index.
     """
 
     def __init__(self, qubits: list[int]) -> None:
-        """:param qubits: the circuit's qubit for each bit of a stored amplitude's index."""
         self.x = {qubit: PauliString(x_mask=1 << bit) for bit, qubit in enumerate(qubits)}
         self.z = {qubit: PauliString(z_mask=1 << bit) for bit, qubit in enumerate(qubits)}
 
     def absorb(self, gate: CX | CZ) -> None:
+        """Add the circuit's next gate to C."""
         first, second = gate
         if isinstance(gate, CX):
             self.x[first] @= self.x[second]
@@ -41,8 +44,13 @@ class Frame:
             self.x[second] @= self.z[first]
 
     def image(self, pauli: Pauli) -> PauliString | None:
-        """What measures ``pauli`` on the stored state; ``None`` if its mean is 0, as it flips a qubit that stays in 0."""
-        result = PauliString(power=3 * int((pauli.x & pauli.z).sum()) % 4)  # Y = -i Z X
+        """Return ``C^-1 pauli C``, which is what measures ``pauli`` on the stored state.
+
+        A qubit that is not stored stays in state 0. A Z on it changes nothing. An X or Y on it makes the expectation
+        value 0, and the result is then ``None``.
+        """
+        n_y = int((pauli.x & pauli.z).sum())
+        result = PauliString(power=3 * n_y % 4)  # Y = -i Z X
         for qubit in pauli.z.nonzero()[0].tolist():
             result @= self.z.get(qubit, PauliString())
         for qubit in pauli.x.nonzero()[0].tolist():

@@ -30,53 +30,70 @@ class Block(NamedTuple):
 class LoweredCircuit:
     """The part of a :class:`Program` that does not depend on what is measured. Qubits that no gate touches are left out.
 
-    :param turns: further rotations after the circuit, which bring a basis to Z.
-    :param measured: qubits to keep in any case.
+    :param parametrized: the circuit and its parameters.
+    :param basis_change: further rotations after the circuit, which bring a measurement basis to Z.
+    :param measured: qubits to keep even if no gate touches them.
     :raises ValueError: if the circuit is not unitary, or its state does not fit in memory.
     """
 
-    def __init__(self, model: ParametrizedCircuit, turns: Sequence[Rotation] = (), measured: Sequence[int] = ()) -> None:
-        gates = [*elementary_gates(model.circuit), *turns]
-        qubits = sorted({qubit for gate in gates for qubit in _qubits_of(gate)} | set(measured)) or [0]
+    def __init__(
+        self, parametrized: ParametrizedCircuit, basis_change: Sequence[Rotation] = (), measured: Sequence[int] = ()
+    ) -> None:
+        circuit, input_params, weight_params = parametrized
+        gates = [*elementary_gates(circuit), *basis_change]
+        touched = {qubit for gate in gates for qubit in _qubits_of(gate)}
+        qubits = sorted(touched | set(measured)) or [0]
         self.n_qubits = len(qubits)
-        two_states = 16 << self.n_qubits
-        checks.require_memory(f"The state of {self.n_qubits} qubits", two_states, "Use fewer qubits, or a backend.")
+        n_bytes = 16 << self.n_qubits  # a state and its adjoint, in complex64
+        checks.require_memory(f"The state of {self.n_qubits} qubits", n_bytes, "Use fewer qubits, or a backend.")
 
         self.frame = Frame(qubits)
         self.blocks = _Scheduler(self.frame).blocks_of(gates)
         angles = [rotation.angle for block in self.blocks for rotation in block.rotations]
-        self.angles = Angles(angles, model.input_params, model.weight_params)
+        self.angles = Angles(angles, input_params, weight_params)
 
-        encodings = [Amplitudes([qubits.index(qubit) for qubit in on], values) for on, values in _encodings(gates)]
-        self.initial_state = InitialState(encodings, self.n_qubits, *model[1:]) if encodings else None
+        # Renumber the qubits of each amplitude encoding, as the untouched ones are left out.
+        encodings = [
+            Amplitudes([qubits.index(qubit) for qubit in encoding.qubits], encoding.values) for encoding in _encodings(gates)
+        ]
+        self.initial_state = InitialState(encodings, self.n_qubits, input_params, weight_params) if encodings else None
 
     def columns(self, inputs: th.Tensor, weights: th.Tensor) -> th.Tensor:
-        """The columns that this circuit's programs take: those of ``Angles``, and then any initial state."""
+        """Compute the columns that this circuit's programs take: those of ``Angles``, and then any initial state."""
         columns = self.angles.columns(inputs, weights)
         if self.initial_state is None:
             return columns
         return th.cat([columns, self.initial_state(inputs, weights)], dim=1)
 
     def expectations(self, observables: Sequence[SparsePauliOp]) -> Program:
-        """The program that gives the expectation values of real Pauli sums."""
+        """Build the program that gives the expectation values of real Pauli sums."""
         terms = []
         for output, observable in enumerate(observables):
             for pauli, coefficient in zip(observable.paulis, observable.coeffs.real, strict=True):
-                if (image := self.frame.image(pauli)) is not None:
-                    row = (image.x_mask, image.power % 2, image.z_mask, output)
-                    terms.append((row, -coefficient if image.power >= 2 else coefficient))
-        rows, coefficients = zip(*sorted(terms or [((0, 0, 0, 0), 0.0)]), strict=True)
+                image = self.frame.image(pauli)
+                if image is None:
+                    continue
+                # The phase 1j**power splits into a factor of 1j and a sign.
+                is_negative, is_imaginary = divmod(image.power, 2)
+                row = (image.x_mask, is_imaginary, image.z_mask, output)
+                terms.append((row, -coefficient if is_negative else coefficient))
+        if not terms:  # a program without terms would give probabilities
+            terms.append(((0, 0, 0, 0), 0.0))
+        rows, coefficients = zip(*sorted(terms), strict=True)
         return self._program(len(observables), rows, coefficients)
 
     def probabilities(self, qubits: Sequence[int]) -> tuple[Program, np.ndarray]:
-        """The program that gives the probabilities of all amplitudes, and their order by the outcome on ``qubits``.
+        """Build the program that gives the probability of each amplitude of the stored state.
 
-        Each outcome has equally many amplitudes. The first of ``qubits`` is an outcome's lowest bit.
+        :param qubits: the measured qubits, of which the first is an outcome's lowest bit.
+        :return: the program, and the indices that sort its outputs by outcome. Each outcome has equally many amplitudes.
         """
         indices = np.arange(1 << self.n_qubits)
         outcomes = np.zeros_like(indices)
-        for place, qubit in enumerate(qubits):
-            outcomes |= (np.bitwise_count(indices & self.frame.z[qubit].z_mask).astype(np.int64) & 1) << place
+        for bit, qubit in enumerate(qubits):
+            # In the frame, a qubit's value is the parity of some bits of the index.
+            value = np.bitwise_count(indices & self.frame.z[qubit].z_mask).astype(np.int64) & 1
+            outcomes |= value << bit
         return self._program(len(indices), [], []), np.argsort(outcomes, kind="stable")
 
     def _program(self, n_outputs: int, terms: Sequence[tuple[int, ...]], coefficients: Sequence[float]) -> Program:
@@ -87,22 +104,26 @@ class LoweredCircuit:
         signs: list[float] = []
         for x, z, rotations in self.blocks:
             n_reached = max(n_reached, x.x_mask.bit_length())
-            rows.append((x.x_mask, z.z_mask, x.z_mask, len(axes), len(axes) + len(rotations), n_reached))
+            first = len(axes)
+            rows.append((x.x_mask, z.z_mask, x.z_mask, first, first + len(rotations), n_reached))
             axes += [rotation.axis for rotation in rotations]
             # A minus sign on X, and so on Y, goes into the angles.
             signs += [-1.0 if x.power and rotation.axis != Z else 1.0 for rotation in rotations]
+
+        # An initial state takes further columns, which moves the weights' positions up.
         source = self.angles.source
+        is_weight = source >= self.angles.n_columns
         return Program(
-            self.n_qubits,
-            n_outputs,
-            n_amplitudes,
-            np.array(rows, np.int64).reshape(-1, 6),
-            np.array(terms, np.int64).reshape(-1, 4),
-            np.array(coefficients, float),
-            np.array(axes, np.int64),
-            np.where(source >= self.angles.n_columns, source + n_amplitudes, source),
-            self.angles.scale * signs,
-            self.angles.offset * signs,
+            n_qubits=self.n_qubits,
+            n_outputs=n_outputs,
+            n_amplitudes=n_amplitudes,
+            blocks=np.array(rows, np.int64).reshape(-1, 6),
+            terms=np.array(terms, np.int64).reshape(-1, 4),
+            coefficients=np.array(coefficients, float),
+            axis=np.array(axes, np.int64),
+            source=np.where(is_weight, source + n_amplitudes, source),
+            scale=self.angles.scale * signs,
+            offset=self.angles.offset * signs,
         )
 
 
@@ -111,11 +132,12 @@ class _Scheduler:
 
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
-        self.runs: dict[int, list[Rotation]] = {qubit: [] for qubit in frame.x}
-        self.diagonal: list[Block] = []
+        self.runs: dict[int, list[Rotation]] = {qubit: [] for qubit in frame.x}  # since each qubit's last CX or CZ
+        self.diagonal: list[Block] = []  # those that are held back
         self.blocks: list[Block] = []
 
     def blocks_of(self, gates: Iterable[ElementaryGate]) -> list[Block]:
+        """Return the blocks in the order in which they are applied. Every CX and CZ goes into the frame."""
         for gate in gates:
             if isinstance(gate, Rotation):
                 self.runs[gate.qubit].append(gate)
@@ -145,6 +167,7 @@ class _Scheduler:
         if len(self.diagonal) < FEWEST_IN_DIAGONAL_LAYER:
             self.blocks += self.diagonal
         else:
+            # The blocks of a diagonal layer have one rotation each, and the kernels know them by an x_mask of 0.
             self.blocks += [Block(PauliString(), z, [rotation]) for _, z, run in self.diagonal for rotation in run]
         self.diagonal = []
 
@@ -166,7 +189,7 @@ def _qubits_of(gate: ElementaryGate) -> Sequence[int]:
 
 
 def _encodings(gates: Sequence[ElementaryGate]) -> list[Amplitudes]:
-    """The amplitude encodings, which must come first on their qubits: later, they would be resets."""
+    """Return the amplitude encodings. They must come first on their qubits, because later they would be resets."""
     encodings = []
     touched: set[int] = set()
     for gate in gates:

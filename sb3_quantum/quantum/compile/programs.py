@@ -1,4 +1,8 @@
-"""The tables that the kernels run. ``source``, ``scale`` and ``offset`` give each rotation's angle: see ``AffineMap``."""
+"""The tables that the kernels run, and their form as text.
+
+In both kinds of program, the angle of rotation ``g`` is ``offset[g] + scale[g] * value[source[g]]``. The values are one
+sample's columns (see ``Angles``) followed by the weights. A source of -1 makes the angle a constant.
+"""
 
 import json
 from typing import Any, NamedTuple, TypeAlias
@@ -6,6 +10,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 TEXT_VERSION = 1  # graphs that were saved by torch.export or torch.jit hold programs as text
+
+# The fields of a row of `Program.blocks`. A block has the rotations from FIRST_ROTATION up to, but not with, END_ROTATION.
+X_MASK, Z_MASK, PHASE_MASK, FIRST_ROTATION, END_ROTATION, N_REACHED = range(6)
+# The fields of a row of `Program.terms`.
+TERM_X_MASK, TERM_IMAGINARY, TERM_Z_MASK, TERM_OUTPUT = range(4)
+# The fields of a row of `NoisyProgram.steps`. STEP_FIRST and STEP_END count rotations in a run, and else entries.
+STEP_MASK, STEP_FIRST, STEP_END, STEP_CHANNEL = range(4)
 
 
 class Program(NamedTuple):
@@ -31,9 +42,9 @@ class Program(NamedTuple):
     terms: np.ndarray  # (n_terms, 4): x_mask, imaginary, z_mask, output
     coefficients: np.ndarray  # (n_terms,)
     axis: np.ndarray  # (n_rotations,): 0, 1, 2 for X, Y, Z
-    source: np.ndarray
-    scale: np.ndarray
-    offset: np.ndarray
+    source: np.ndarray  # (n_rotations,)
+    scale: np.ndarray  # (n_rotations,)
+    offset: np.ndarray  # (n_rotations,)
 
 
 class NoisyProgram(NamedTuple):
@@ -49,8 +60,8 @@ class NoisyProgram(NamedTuple):
     channels: np.ndarray  # (n_channels, 4, 4): the runs' transfer matrices
     entries: np.ndarray  # (n_entries, 2): row and column, in place within the index, sorted by row
     factors: np.ndarray  # (n_entries,)
-    components: np.ndarray  # (n_outputs,): the indices that are put out
-    axis: np.ndarray
+    components: np.ndarray  # (n_outputs,): the indices of the state's numbers that are the outputs
+    axis: np.ndarray  # this and the rest are as in Program
     source: np.ndarray
     scale: np.ndarray
     offset: np.ndarray
@@ -65,6 +76,7 @@ class NoisyProgram(NamedTuple):
 
 
 AnyProgram: TypeAlias = Program | NoisyProgram
+Tables: TypeAlias = tuple[Any, ...]  # a program's fields as a plain tuple, on which Numba dispatches many times faster
 
 
 def to_text(program: AnyProgram) -> str:
@@ -75,7 +87,10 @@ def to_text(program: AnyProgram) -> str:
 
 
 def from_text(text: str) -> AnyProgram:
-    """:raises ValueError: if another release wrote the text in another format."""
+    """Read a program that :func:`to_text` has written.
+
+    :raises ValueError: if the text has a newer format.
+    """
     version, kind, fields = json.loads(text)
     if version != TEXT_VERSION:
         raise ValueError(f"This graph holds a circuit in format {version}, which is newer than this sb3-quantum. Upgrade it.")

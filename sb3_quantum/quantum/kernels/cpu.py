@@ -8,7 +8,7 @@ import numpy as np
 import torch as th
 
 from sb3_quantum import checks
-from sb3_quantum.quantum.compile.programs import AnyProgram, Program
+from sb3_quantum.quantum.compile.programs import STEP_CHANNEL, AnyProgram, Program
 from sb3_quantum.quantum.kernels import density, statevector
 from sb3_quantum.quantum.kernels.lanes import LANE_BITS
 from sb3_quantum.simd import LANES, n_tiles, over_tiles
@@ -35,13 +35,17 @@ class CpuKernels:
         self._plan = lru_cache(self._make_plan)
 
     def values(self, columns: th.Tensor, weights: th.Tensor) -> th.Tensor:
+        """Compute the outputs ``(B, n_outputs)``."""
         x = _array(columns)
         out = np.zeros((len(x), self._n_outputs), x.dtype)
-        self._plan(len(x), x.itemsize, False).run(x, _array(weights), out)
+        plan = self._plan(len(x), x.itemsize, False)
+        plan.run(x, _array(weights), out)
         return _tensor(out, columns)
 
     def gradients(self, columns: th.Tensor, weights: th.Tensor, upstream: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        x, w = _array(columns), _array(weights)
+        """Compute the gradients of ``sum(upstream * outputs)`` for the columns and for the weights."""
+        x = _array(columns)
+        w = _array(weights)
         plan = self._plan(len(x), x.itemsize, True)
         grad_x = np.zeros(x.shape, x.dtype)
         grad_w = np.zeros((plan.n_tiles, len(w)), x.dtype)  # by tile, so that threads do not change the sum
@@ -49,37 +53,44 @@ class CpuKernels:
         return _tensor(grad_x, columns), _tensor(np.add.reduce(grad_w), columns)
 
     def _make_plan(self, batch: int, itemsize: int, backward: bool) -> _Plan:
-        """:raises TooLargeError: if one thread's states do not fit in memory."""
+        """Choose the kernel, the state's layout and the most threads for one kind of pass.
+
+        :raises TooLargeError: if one thread's states do not fit in memory.
+        """
         program = self._program
         if isinstance(program, Program):
             # Amplitudes take the lanes that a small batch would leave empty, and those that keep a wide state in the cache.
-            wanted = max(0, LANE_BITS - (batch - 1).bit_length(), program.n_qubits - MOST_ROW_QUBITS)
+            spare_lane_bits = LANE_BITS - (batch - 1).bit_length()
+            wanted = max(0, spare_lane_bits, program.n_qubits - MOST_ROW_QUBITS)
             lane_qubits = min(wanted, LANE_BITS, program.n_qubits)
-            n_rows = 2 << (program.n_qubits - lane_qubits)
+            n_rows = 2 << (program.n_qubits - lane_qubits)  # real and imaginary parts
             n_passes = len(program.blocks) + len(program.terms)
             n_states = 2 if backward else 1
         else:
             lane_qubits = 0
             n_rows = 4**program.n_qubits
             n_passes = len(program.steps)
-            n_states = 2 + (int(np.sum(program.steps[:, 3] >= 0)) if backward else 0)
-        per_thread = n_states * n_rows * LANES * itemsize
+            n_runs = int(np.sum(program.steps[:, STEP_CHANNEL] >= 0))
+            n_states = 2 + n_runs if backward else 2
+        bytes_per_thread = n_states * n_rows * LANES * itemsize
         what = f"The simulation of {program.n_qubits} qubits"
-        checks.require_memory(what, per_thread, "Use fewer qubits or layers, or a backend.", self._available)
+        checks.require_memory(what, bytes_per_thread, "Use fewer qubits or layers, or a backend.", self._available)
 
         kernels = statevector if isinstance(program, Program) else density
         kernel = kernels.backward if backward else kernels.forward
-        arguments = tuple(program), lane_qubits  # Numba dispatches on a named tuple many times more slowly
+        arguments = (tuple(program), lane_qubits)
         n_lanes = batch << lane_qubits
-        if n_tiles(n_lanes) == 1:
-            return _Plan(partial(kernel, 0, 1, *arguments), 1)
+        if n_tiles(n_lanes) == 1:  # call the kernel itself, for the tiles from 0 to 1
+            return _Plan(partial(kernel, 0, 1, *arguments), n_tiles=1)
         work_per_tile = (4 if backward else 1) * n_passes * n_rows // 2
-        max_threads = self._available // (2 * per_thread)
+        max_threads = self._available // (2 * bytes_per_thread)  # together they take at most half of the memory
         return _Plan(partial(over_tiles, kernel, n_lanes, work_per_tile, max_threads, *arguments), n_tiles(n_lanes))
 
 
 def _array(tensor: th.Tensor) -> np.ndarray:
-    return np.ascontiguousarray(tensor.numpy() if tensor.is_cpu and not tensor.is_neg() else tensor.numpy(force=True))
+    """Return a tensor's numbers as a contiguous array. Forcing the conversion is slower, so it is done only if needed."""
+    is_plain = tensor.is_cpu and not tensor.is_neg()
+    return np.ascontiguousarray(tensor.numpy() if is_plain else tensor.numpy(force=True))
 
 
 def _tensor(array: np.ndarray, like: th.Tensor) -> th.Tensor:

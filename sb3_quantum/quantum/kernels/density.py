@@ -4,15 +4,24 @@ Method: 16 samples run side by side, and each step of a ``NoisyProgram`` is one 
 channels are first fused into one 4x4 matrix, whose first row is (1, 0, 0, 0) because channels keep the trace. Channels
 cannot be undone, so the backward pass keeps the state before each run that has a rotation.
 
+Below that first row, a fused matrix is kept as its four columns of three numbers, so in 12 rows of SIMD values.
+
 Cost: steps * 4^n per sample. Memory per thread: 2 states of 16 * 4^n numbers forward, and one more per run backward.
 """
 
 import numpy as np
 
 from sb3_quantum.jit import kernel
-from sb3_quantum.quantum.compile.programs import NoisyProgram
+from sb3_quantum.quantum.compile.programs import STEP_CHANNEL, STEP_END, STEP_FIRST, STEP_MASK, NoisyProgram, Tables
 from sb3_quantum.quantum.kernels.lanes import Packed, clear, make_tile, sample_of
-from sb3_quantum.quantum.kernels.rotations import along, fill_trig, full_angle, rotate, scatter_gradients, shared_trig
+from sb3_quantum.quantum.kernels.rotations import (
+    component_along,
+    fill_trig,
+    full_angle,
+    rotate,
+    scatter_gradients,
+    shared_trig,
+)
 from sb3_quantum.simd import LANES, load, splat, store, workspace
 
 Vector = tuple[Packed, Packed, Packed]  # the components X, Y and Z
@@ -53,15 +62,19 @@ def _column(like: np.ndarray, channels: np.ndarray, channel: int, column: int) -
 
 @kernel
 def _fused_column(program: NoisyProgram, step: int, column: int, trig: np.ndarray, rotated: np.ndarray) -> Vector:
-    """Send one of (I, X, Y, Z) through a run. ``rotated`` keeps it after each rotation, for the gradients."""
+    """Compute one column of a run's fused matrix, by sending I, X, Y or Z through the run.
+
+    ``rotated`` receives the column after each rotation, in 12 rows for each gate, for the gradients.
+    """
     channels = program.channels
-    channel = program.steps[step, 3]
+    channel = program.steps[step, STEP_CHANNEL]
     vector = _column(trig, channels, channel, column)
     zero = splat(trig, 0.0)
-    for gate in range(program.steps[step, 1], program.steps[step, 2]):
+    for gate in range(program.steps[step, STEP_FIRST], program.steps[step, STEP_END]):
         cos, sin = full_angle(trig, gate)
         x, y, z = rotate(cos, sin, program.axis[gate], vector[0], vector[1], vector[2])
         _store_vector(rotated, 12 * gate + 3 * column, 1, (x, y, z))
+        # Apply the channel after the rotation. Only column 0 has an I component, which is always 1.
         channel += 1
         vector = _column(trig, channels, channel, 0) if column == 0 else (zero, zero, zero)
         vector = _add_multiple(vector, x, _column(trig, channels, channel, 1))
@@ -76,15 +89,18 @@ def _add_run_gradients(
 ) -> None:
     """Carry the gradient of one fused column back through the run, and add each rotation's share to ``out``."""
     channels = program.channels
-    first, end = program.steps[step, 1], program.steps[step, 2]
+    first = program.steps[step, STEP_FIRST]
+    end = program.steps[step, STEP_END]
     for gate in range(end - 1, first - 1, -1):
-        channel = program.steps[step, 3] + 1 + gate - first
+        # Go back through the channel after the rotation, by its transpose.
+        channel = program.steps[step, STEP_CHANNEL] + 1 + gate - first
         gx = _dot(_column(trig, channels, channel, 1), gradient)
         gy = _dot(_column(trig, channels, channel, 2), gradient)
         gz = _dot(_column(trig, channels, channel, 3), gradient)
+        # The angle's gradient is the cross product of the rotated vector and its gradient, along the axis.
         x, y, z = _load_vector(rotated, 12 * gate + 3 * column, 1)
-        torque = along(program.axis[gate], y * gz - z * gy, z * gx - x * gz, x * gy - y * gx)
-        store(out, gate, load(out, gate) + torque)
+        angle_gradient = component_along(program.axis[gate], y * gz - z * gy, z * gx - x * gz, x * gy - y * gx)
+        store(out, gate, load(out, gate) + angle_gradient)
         cos, sin = full_angle(trig, gate)
         gradient = rotate(cos, -sin, program.axis[gate], gx, gy, gz)
 
@@ -97,15 +113,20 @@ def _next_base(base: int, mask: int) -> int:
 
 @kernel
 def _apply_run(source: np.ndarray, target: np.ndarray, mask: int, matrix: np.ndarray) -> None:
-    stride = mask // 3
-    from_i, from_x = _load_vector(matrix, 0, 1), _load_vector(matrix, 3, 1)
-    from_y, from_z = _load_vector(matrix, 6, 1), _load_vector(matrix, 9, 1)
+    """Write to ``target`` the state ``source`` after a fused matrix on the qubit whose two bits are ``mask``."""
+    stride = mask // 3  # the lower of the two bits, which steps from I to X, Y and Z
+    from_i = _load_vector(matrix, 0, 1)
+    from_x = _load_vector(matrix, 3, 1)
+    from_y = _load_vector(matrix, 6, 1)
+    from_z = _load_vector(matrix, 9, 1)
     base = 0
     while base < len(source):
         i = load(source, base)
         x, y, z = _load_vector(source, base + stride, stride)
         vector = (i * from_i[0], i * from_i[1], i * from_i[2])
-        vector = _add_multiple(_add_multiple(_add_multiple(vector, x, from_x), y, from_y), z, from_z)
+        vector = _add_multiple(vector, x, from_x)
+        vector = _add_multiple(vector, y, from_y)
+        vector = _add_multiple(vector, z, from_z)
         store(target, base, i)
         _store_vector(target, base + stride, stride, vector)
         base = _next_base(base, mask)
@@ -113,7 +134,10 @@ def _apply_run(source: np.ndarray, target: np.ndarray, mask: int, matrix: np.nda
 
 @kernel
 def _undo_run(state: np.ndarray, adjoint: np.ndarray, mask: int, matrix: np.ndarray) -> tuple[Vector, Vector, Vector, Vector]:
-    """Apply the transpose to the adjoint, and return the gradients of the four columns. ``state`` is that before the run."""
+    """Apply a fused matrix's transpose to ``adjoint``, and return the gradients of the matrix's four columns.
+
+    ``state`` is the state before the run.
+    """
     stride = mask // 3
     zero = splat(state, 0.0)
     by_i = by_x = by_y = by_z = (zero, zero, zero)
@@ -133,9 +157,13 @@ def _undo_run(state: np.ndarray, adjoint: np.ndarray, mask: int, matrix: np.ndar
 
 @kernel
 def _apply_sparse(source: np.ndarray, target: np.ndarray, mask: int, program: NoisyProgram, first: int, end: int) -> None:
-    """Apply the entries from ``first`` to ``end``, of which every row has at least one."""
+    """Write to ``target`` the state ``source`` after the sparse matrix with the entries from ``first`` up to ``end``.
+
+    Every row has at least one entry, and its first overwrites what ``target`` held.
+    """
     for entry in range(first, end):
-        row, column = program.entries[entry, 0], program.entries[entry, 1]
+        row = program.entries[entry, 0]
+        column = program.entries[entry, 1]
         starts_row = entry == first or row != program.entries[entry - 1, 0]
         factor = splat(target, program.factors[entry])
         base = 0
@@ -149,35 +177,48 @@ def _apply_sparse(source: np.ndarray, target: np.ndarray, mask: int, program: No
 def _evolve(
     states: np.ndarray, slots: np.ndarray, program: NoisyProgram, trig: np.ndarray, matrices: np.ndarray, rotated: np.ndarray
 ) -> np.ndarray:
-    """Run the program, with the state before step ``s`` in ``states[slots[s]]``. Return the final state."""
+    """Run the program, and return the final state.
+
+    The state before step ``s`` goes to ``states[slots[s]]``, and the fused matrix of a run to ``matrices[s]``.
+    """
+    # All qubits start in 0. That state's components are 1 where they are made of I and Z, and else 0.
     start = states[slots[0]]
-    for index in range(len(start)):  # |0><0| has the components made of I and Z
-        store(start, index, splat(trig, 0.0 if (index ^ (index >> 1)) & LOW_BITS else 1.0))
-    for step in range(len(program.steps)):
-        source, target = states[slots[step]], states[slots[step + 1]]
-        if program.steps[step, 3] < 0:
-            _apply_sparse(source, target, program.steps[step, 0], program, program.steps[step, 1], program.steps[step, 2])
+    for index in range(len(start)):
+        has_x_or_y = (index ^ (index >> 1)) & LOW_BITS
+        store(start, index, splat(trig, 0.0 if has_x_or_y else 1.0))
+
+    steps = program.steps
+    for step in range(len(steps)):
+        source = states[slots[step]]
+        target = states[slots[step + 1]]
+        mask = steps[step, STEP_MASK]
+        if steps[step, STEP_CHANNEL] < 0:
+            _apply_sparse(source, target, mask, program, steps[step, STEP_FIRST], steps[step, STEP_END])
         else:
             for column in range(4):
                 _store_vector(matrices[step], 3 * column, 1, _fused_column(program, step, column, trig, rotated))
-            _apply_run(source, target, program.steps[step, 0], matrices[step])
+            _apply_run(source, target, mask, matrices[step])
     return states[slots[-1]]
 
 
 @kernel
 def _stack(count: int, n_rows: int, like: np.ndarray) -> np.ndarray:
+    """Allocate ``count`` workspaces of ``n_rows`` rows each, in one array."""
     return workspace(count * n_rows, like).reshape(count, n_rows, LANES)
 
 
 @kernel
 def forward(
-    first_tile: int, end_tile: int, tables: tuple, lane_qubits: int, columns: np.ndarray, weights: np.ndarray, out: np.ndarray
+    first_tile: int, end_tile: int, tables: Tables, lane_qubits: int, columns: np.ndarray, weights: np.ndarray, out: np.ndarray
 ) -> None:
-    """Write the program's components to ``out`` ``(B, n_outputs)``. ``tables`` is a NoisyProgram as a plain tuple."""
+    """Write the program's components to ``out``, with the arguments of ``statevector.forward``.
+
+    Here ``tables`` is a ``NoisyProgram`` as a plain tuple, and ``lane_qubits`` is 0.
+    """
     program = NoisyProgram(*tables)
     trig = shared_trig(program, columns, weights)
     states = _stack(2, 1 << (2 * program.n_qubits), columns)
-    slots = np.empty(len(program.steps) + 1, np.intp)
+    slots = np.empty(len(program.steps) + 1, np.intp)  # the two states take turns
     for step in range(len(slots)):
         slots[step] = step % 2
     matrices = _stack(len(program.steps), 12, columns)
@@ -195,7 +236,7 @@ def forward(
 def backward(
     first_tile: int,
     end_tile: int,
-    tables: tuple,
+    tables: Tables,
     lane_qubits: int,
     columns: np.ndarray,
     weights: np.ndarray,
@@ -203,7 +244,7 @@ def backward(
     grad_columns: np.ndarray,
     grad_weights: np.ndarray,
 ) -> None:
-    """Add the gradients of ``sum(upstream * out)`` to ``grad_columns`` and to ``grad_weights`` ``(tiles, n_weights)``."""
+    """Compute the gradients of ``sum(upstream * out)``, with the arguments of ``statevector.backward``."""
     program = NoisyProgram(*tables)
     steps = program.steps
     # The state before a run with rotations gets a slot of its own. All others take turns in the first two.
@@ -211,7 +252,7 @@ def backward(
     n_slots = 2
     for step in range(len(slots)):
         slots[step] = step % 2
-        if step < len(steps) and steps[step, 3] >= 0 and steps[step, 2] > steps[step, 1]:
+        if step < len(steps) and steps[step, STEP_CHANNEL] >= 0 and steps[step, STEP_END] > steps[step, STEP_FIRST]:
             slots[step] = n_slots
             n_slots += 1
     trig = shared_trig(program, columns, weights)
@@ -224,19 +265,27 @@ def backward(
         tile = make_tile(number, lane_qubits, len(columns))
         fill_trig(trig, program, columns, tile)
         _evolve(states, slots, program, trig, matrices, rotated)
-        adjoint, spare = states[0], states[1]
+
+        # The adjoint starts as the gradient of the final state. It reuses the first two slots, which hold nothing needed.
+        adjoint = states[0]
+        spare = states[1]
         clear(adjoint, len(adjoint))
         for output, component in enumerate(program.components):
             for lane in range(tile.used):
                 adjoint[component, lane] = upstream[sample_of(tile, lane), output]
+
+        # Apply each step's transpose to it, last first.
         clear(angle_gradients, len(angle_gradients))
         for step in range(len(steps) - 1, -1, -1):
-            mask, first, end = steps[step, 0], steps[step, 1], steps[step, 2]
-            if steps[step, 3] < 0:
-                _apply_sparse(adjoint, spare, mask, program, end, 2 * end - first)
+            mask = steps[step, STEP_MASK]
+            if steps[step, STEP_CHANNEL] < 0:
+                # The transpose's entries follow the matrix's own.
+                end = steps[step, STEP_END]
+                n_entries = end - steps[step, STEP_FIRST]
+                _apply_sparse(adjoint, spare, mask, program, end, end + n_entries)
                 adjoint, spare = spare, adjoint
             else:
-                # A run without rotations has lost its state, and drops the gradients that come of it.
+                # The state before a run without rotations was overwritten, but nothing uses that run's gradients.
                 gradients = _undo_run(states[slots[step]], adjoint, mask, matrices[step])
                 for column in range(4):
                     _add_run_gradients(program, step, column, gradients[column], trig, rotated, angle_gradients)

@@ -6,16 +6,19 @@ in each row, or something between. A state has the real parts of row ``r`` at ``
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, lower_builtin, type_callable
 from scipy.linalg import hadamard
 
 from sb3_quantum.jit import kernel
-from sb3_quantum.simd import LANES, Lanes, load, parity, splat, store, workspace
+from sb3_quantum.simd import LANES, Arguments, Intrinsic, Lanes, load, parity, splat, store, workspace
 
 Packed: TypeAlias = Any  # one number in each lane; it exists only inside kernels
 LANE_BITS = LANES.bit_length() - 1
@@ -33,12 +36,14 @@ class Tile(NamedTuple):
 
 @kernel
 def make_tile(number: int, lane_qubits: int, batch: int) -> Tile:
+    """Describe tile ``number`` of a batch of ``batch`` samples. Only the last tile can have unused lanes."""
     used = min(LANES, (batch << lane_qubits) - number * LANES)
     return Tile(number, number * (LANES >> lane_qubits), lane_qubits, used)
 
 
 @kernel
 def sample_of(tile: Tile, lane: int) -> np.uintp:
+    """The index in the batch of a lane's sample."""
     return np.uintp(tile.first + (lane >> tile.lane_qubits))  # Numba would test a signed index for being negative
 
 
@@ -49,29 +54,32 @@ def index_of(tile: Tile, row: int, lane: int) -> int:
 
 
 @type_callable(operator.neg)
-def _type_negation(_context: Any) -> Any:
+def _type_negation(_context: Context) -> Callable[[types.Type], Lanes | None]:
     return lambda value: value if isinstance(value, Lanes) else None
 
 
 @lower_builtin(operator.neg, Lanes)
-def _lower_negation(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+def _lower_negation(_context: BaseContext, builder: ir.IRBuilder, _signature: Signature, args: Arguments) -> ir.Value:
     return builder.fneg(args[0])
 
 
 def _flipped(builder: ir.IRBuilder, value: ir.Value, mask: int) -> ir.Value:
+    """Emit the shuffle that moves lane ``l`` to lane ``l ^ mask``."""
     order = ir.Constant(ir.VectorType(ir.IntType(32), LANES), [lane ^ mask for lane in range(LANES)])
     return builder.shuffle_vector(value, value, order)
 
 
 @intrinsic
-def _flip_lanes(_typing: Any, real: Any, imaginary: Any, mask: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _flip_lanes(_typing: Context, real: Lanes, imaginary: Lanes, mask: types.Integer) -> Intrinsic:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Arguments) -> ir.Value:
         # LLVM's portable shuffle takes only constants, so each mask gets a branch of its own.
         *values, chosen = args
-        start, end = builder.block, builder.append_basic_block("flipped")
+        start = builder.block
+        end = builder.append_basic_block("flipped")
         switch = builder.switch(chosen, end)
         with builder.goto_block(end):
             results = [builder.phi(value.type) for value in values]
+        # A mask of 0 goes straight to the end, with the values as they are.
         for value, result in zip(values, results, strict=True):
             result.add_incoming(value, start)
         for case in range(1, LANES):
@@ -88,8 +96,9 @@ def _flip_lanes(_typing: Any, real: Any, imaginary: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def _sum_lanes(_typing: Any, value: Any) -> Any:
-    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+def _sum_lanes(_typing: Context, value: Lanes) -> Intrinsic:
+    def generate(_context: BaseContext, builder: ir.IRBuilder, _signature: Signature, args: Arguments) -> ir.Value:
+        # A butterfly: after one round for each bit of a lane's number, every lane holds the sum.
         total = args[0]
         for bit in range(LANE_BITS):
             total = builder.fadd(total, _flipped(builder, total, 1 << bit))
@@ -98,6 +107,7 @@ def _sum_lanes(_typing: Any, value: Any) -> Any:
     return value.dtype(value), generate
 
 
+# The names for kernels, which call the intrinsics with values in place of types.
 sum_lanes: Any = _sum_lanes  # sum_lanes(value) is one number
 flip_lanes: Any = _flip_lanes  # flip_lanes(real, imaginary, mask) moves lane l of both to lane l ^ mask
 
@@ -117,18 +127,22 @@ def store_row(state: np.ndarray, row: int, real: Packed, imaginary: Packed) -> N
 @kernel
 def load_partners(state: np.ndarray, row: int, mask: tuple[int, int]) -> tuple[Packed, Packed]:
     """For each amplitude ``i`` of a row, amplitude ``i ^ mask``. The mask comes from :func:`split_mask`."""
-    real, imaginary = load_row(state, row ^ mask[0])
-    return flip_lanes(real, imaginary, mask[1])
+    row_mask, lane_mask = mask
+    real, imaginary = load_row(state, row ^ row_mask)
+    return flip_lanes(real, imaginary, lane_mask)
 
 
 @kernel
 def store_partners(state: np.ndarray, row: int, mask: tuple[int, int], real: Packed, imaginary: Packed) -> None:
-    real, imaginary = flip_lanes(real, imaginary, mask[1])
-    store_row(state, row ^ mask[0], real, imaginary)
+    """Write the amplitudes that :func:`load_partners` reads."""
+    row_mask, lane_mask = mask
+    real, imaginary = flip_lanes(real, imaginary, lane_mask)
+    store_row(state, row ^ row_mask, real, imaginary)
 
 
 @kernel
 def clear(table: np.ndarray, n_rows: int) -> None:
+    """Set the first ``n_rows`` rows to 0."""
     for row in range(n_rows):
         store(table, row, splat(table, 0.0))
 
@@ -152,4 +166,5 @@ def sign_table(like: np.ndarray) -> np.ndarray:
 @kernel
 def sign(signs: np.ndarray, mask: tuple[int, int], row: int) -> Packed:
     """``(-1)**popcount(index & mask)`` for the amplitudes of a row. The mask comes from :func:`split_mask`."""
-    return load(signs, LANES * parity(row & mask[0]) + mask[1])
+    row_mask, lane_mask = mask
+    return load(signs, LANES * parity(row & row_mask) + lane_mask)

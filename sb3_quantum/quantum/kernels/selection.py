@@ -25,10 +25,10 @@ class Kernels(Protocol):
     name: str
 
     def values(self, columns: th.Tensor, weights: th.Tensor) -> th.Tensor:
-        """The outputs, ``(B, n_outputs)``."""
+        """Compute the outputs ``(B, n_outputs)``."""
 
     def gradients(self, columns: th.Tensor, weights: th.Tensor, upstream: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """The gradients of ``sum(upstream * outputs)`` by the columns and by the weights."""
+        """Compute the gradients of ``sum(upstream * outputs)`` for the columns and for the weights."""
 
 
 class KernelChoice:
@@ -49,7 +49,10 @@ class KernelChoice:
         return KernelChoice, (self.program, self.n_columns, self.n_weights)
 
     def on(self, device: th.device, dtype: th.dtype) -> Kernels:
-        """:raises RuntimeError: if the choice is still open while a CUDA graph is being captured."""
+        """Return the kernels for tensors of this device and dtype. On a GPU, the first call checks them against the CPU's.
+
+        :raises RuntimeError: if the choice is still open while a CUDA graph is being captured.
+        """
         if device.type == "cpu":
             return self.cpu
         if (device, dtype) not in self._chosen:
@@ -75,16 +78,19 @@ class KernelChoice:
         rng = np.random.default_rng(0)
         columns = rng.uniform(-2, 2, (3, self.n_columns))
         if n_amplitudes := self.program.n_amplitudes:
-            columns[:, -n_amplitudes:] /= np.sqrt(n_amplitudes)
+            columns[:, -n_amplitudes:] /= np.sqrt(n_amplitudes)  # an initial state has a norm of about 1
         weights = rng.uniform(-2, 2, self.n_weights)
         upstream = rng.normal(size=(3, self.program.n_outputs))
 
-        def results(of: Kernels, on: th.device) -> list[th.Tensor]:
-            x, w, u = (th.from_numpy(array).to(dtype).to(on) for array in (columns, weights, upstream))
-            return [result.cpu() for result in (of.values(x, w), *of.gradients(x, w, u))]
+        def results(chosen: Kernels, device: th.device) -> list[th.Tensor]:
+            x, w, u = (th.from_numpy(array).to(dtype).to(device) for array in (columns, weights, upstream))
+            return [result.cpu() for result in (chosen.values(x, w), *chosen.gradients(x, w, u))]
 
-        for theirs, ours in zip(results(kernels, device), results(self.cpu, th.device("cpu")), strict=True):
-            if ours.numel() and not th.allclose(theirs, ours, rtol=0, atol=1e-6 + 1e-3 * float(ours.abs().max())):
+        for actual, expected in zip(results(kernels, device), results(self.cpu, th.device("cpu")), strict=True):
+            if not expected.numel():
+                continue
+            tolerance = 1e-6 + 1e-3 * float(expected.abs().max())
+            if not th.allclose(actual, expected, rtol=0, atol=tolerance):
                 raise RuntimeError(f"the {kernels.name} kernels disagree with the CPU's")
 
 
@@ -93,8 +99,8 @@ def _is_capturing(device: th.device) -> bool:
 
 
 def _candidate(program: AnyProgram, device: th.device, dtype: th.dtype) -> Kernels | None:
-    """The kernels that should be faster on ``device`` than the CPU's, if there are any."""
-    if not isinstance(program, Program):
+    """Return the kernels that should be faster on ``device`` than the CPU's, if there are any."""
+    if not isinstance(program, Program):  # noise is simulated only on the CPU
         return None
     if device.type == "cuda" and dtype == th.float32 and program.n_qubits <= MOST_QUBITS_IN_TRITON and find_spec("triton"):
         from sb3_quantum.quantum.kernels.triton_statevector import TritonKernels  # optional, and slow to import

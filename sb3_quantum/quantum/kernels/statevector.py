@@ -11,7 +11,7 @@ Memory: two states for each sample of a tile, per thread, whatever the batch and
 import numpy as np
 
 from sb3_quantum.jit import kernel
-from sb3_quantum.quantum.compile.programs import Program
+from sb3_quantum.quantum.compile.programs import X_MASK, Program, Tables
 from sb3_quantum.quantum.kernels import outputs
 from sb3_quantum.quantum.kernels.blocks import apply_block, undo_block
 from sb3_quantum.quantum.kernels.lanes import Tile, clear, index_of, make_tile, sample_of, sign_table
@@ -30,6 +30,8 @@ def _evolve(
     signs: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
+    """Compute a tile's final state in ``state``."""
+    # Start from the amplitudes in the last columns, or else from all qubits in 0.
     clear(state, len(state))
     if program.n_amplitudes:
         first_column = columns.shape[1] - program.n_amplitudes
@@ -40,15 +42,17 @@ def _evolve(
         for lane in range(0, tile.used, 1 << tile.lane_qubits):
             state[0, lane] = 1.0
 
+    # Apply the blocks. Neighbours without an x_mask form one diagonal layer.
     fill_trig(trig, program, columns, tile)
-    blocks, axes = program.blocks, program.axis
+    blocks = program.blocks
+    axes = program.axis
     first = np.intp(0)  # for a literal 0, Numba would compile the callees a second time
     while first < len(blocks):
         end = first + 1
-        if blocks[first, 0]:
+        if blocks[first, X_MASK]:
             apply_block(state, blocks, first, axes, trig, signs, tile.lane_qubits)
         else:
-            while end < len(blocks) and not blocks[end, 0]:
+            while end < len(blocks) and not blocks[end, X_MASK]:
                 end += 1
             apply_layer(state, blocks[first:end], trig, signs, tile.lane_qubits, scratch)
         first = end
@@ -56,9 +60,16 @@ def _evolve(
 
 @kernel
 def forward(
-    first_tile: int, end_tile: int, tables: tuple, lane_qubits: int, columns: np.ndarray, weights: np.ndarray, out: np.ndarray
+    first_tile: int, end_tile: int, tables: Tables, lane_qubits: int, columns: np.ndarray, weights: np.ndarray, out: np.ndarray
 ) -> None:
-    """Add the outputs to ``out`` ``(B, n_outputs)``. ``tables`` is a Program as a plain tuple."""
+    """Compute the outputs of the tiles from ``first_tile`` up to ``end_tile``.
+
+    :param tables: a ``Program``, as a plain tuple.
+    :param lane_qubits: how many bits of an amplitude's index lie in the lanes.
+    :param columns: ``(B, n_columns)``.
+    :param weights: ``(n_weights,)``.
+    :param out: zeros ``(B, n_outputs)``, which receive the outputs.
+    """
     program = Program(*tables)
     trig = shared_trig(program, columns, weights)
     signs = sign_table(columns)
@@ -78,7 +89,7 @@ def forward(
 def backward(
     first_tile: int,
     end_tile: int,
-    tables: tuple,
+    tables: Tables,
     lane_qubits: int,
     columns: np.ndarray,
     weights: np.ndarray,
@@ -86,9 +97,15 @@ def backward(
     grad_columns: np.ndarray,
     grad_weights: np.ndarray,
 ) -> None:
-    """Add the gradients of ``sum(upstream * out)`` to ``grad_columns`` and to ``grad_weights`` ``(tiles, n_weights)``."""
+    """Compute the gradients of ``sum(upstream * out)``. The first six arguments are those of :func:`forward`.
+
+    :param upstream: the gradient ``(B, n_outputs)`` of the outputs.
+    :param grad_columns: zeros ``(B, n_columns)``, which receive the gradient of the columns.
+    :param grad_weights: zeros ``(n_tiles, n_weights)``, which receive each tile's gradient of the weights.
+    """
     program = Program(*tables)
-    blocks, axes = program.blocks, program.axis
+    blocks = program.blocks
+    axes = program.axis
     trig = shared_trig(program, columns, weights)
     signs = sign_table(columns)
     state = workspace(2 << (program.n_qubits - lane_qubits), columns)
@@ -99,25 +116,28 @@ def backward(
     for number in range(first_tile, end_tile):
         tile = make_tile(number, lane_qubits, len(columns))
         _evolve(state, program, columns, tile, trig, signs, scratch)
+
+        # The adjoint starts as the observables, weighted by the upstream gradient, times the final state.
         clear(adjoint, len(adjoint))
         if len(program.terms):
             outputs.adjoint_of_expectations(adjoint, state, upstream, program, tile, signs, scratch, factors)
         else:
             outputs.adjoint_of_probabilities(adjoint, state, upstream, tile)
 
+        # Undo the blocks on both states, last first, and read each rotation's gradient on the way.
         end = len(blocks)
         while end > 0:
             first = end - 1
-            if blocks[first, 0]:
+            if blocks[first, X_MASK]:
                 undo_block(state, adjoint, blocks, first, axes, trig, signs, lane_qubits, angle_gradients)
             else:
-                while first > 0 and not blocks[first - 1, 0]:
+                while first > 0 and not blocks[first - 1, X_MASK]:
                     first -= 1
                 undo_layer(state, adjoint, blocks[first:end], trig, signs, lane_qubits, scratch, angle_gradients)
             end = first
         scatter_gradients(angle_gradients, program, tile, grad_columns, grad_weights)
 
-        # The outputs are quadratic in the initial state.
+        # The outputs are quadratic in a real initial state, so its gradient is twice the real part of the adjoint.
         first_column = columns.shape[1] - program.n_amplitudes
         for row in range(program.n_amplitudes >> lane_qubits):
             for lane in range(tile.used):

@@ -16,7 +16,11 @@ class CompiledProgram:
     """Maps columns ``(B, n_columns)`` and weights, flat or ``(B, n_weights)``, to the outputs ``(B, n_outputs)``.
 
     An ordinary forward and backward pass call the kernels directly, which saves more than they cost on a small circuit.
-    All else goes through the ``operators``, on the same kernels.
+    Tracing, ``torch.func``, higher derivatives and weights by sample go through the ``operators``, on the same kernels.
+
+    :param program: the tables that the kernels run.
+    :param n_angle_columns: the number of columns that angles are read from. Those of an initial state follow them.
+    :param n_weights: the number of the circuit's weights.
     """
 
     def __init__(self, program: AnyProgram, n_angle_columns: int, n_weights: int) -> None:
@@ -31,12 +35,14 @@ class CompiledProgram:
             np.append(program.scale[varies], np.ones(n_amplitudes)),
             np.append(program.offset[varies], np.zeros(n_amplitudes)),
         )
-        own_source = np.where(varies, np.cumsum(varies) - 1, -1)
-        self.text = to_text(program._replace(source=own_source, scale=1.0 * varies, offset=program.offset * ~varies))
+        # So in their program, each of those gates reads a column of its own as it is, and the others keep their constants.
+        own_column = np.where(varies, np.cumsum(varies) - 1, -1)
+        operator_program = program._replace(source=own_column, scale=varies.astype(float), offset=program.offset * ~varies)
+        self.text = to_text(operator_program)
 
     def __call__(self, columns: th.Tensor, weights: th.Tensor) -> th.Tensor:
         if not is_eager(columns) or weights.shape != self._flat_shape:
-            # These refuse other widths, also in a traced graph, which keeps no check of Python's.
+            # `unflatten` refuses other widths. Unlike a check in Python, it stays in a traced graph.
             columns = columns.unflatten(1, (self.kernels.n_columns,))
             weights = weights.unflatten(-1, self._flat_shape)
             return operators.circuit(self.gate_angles(columns, weights), self.text)
@@ -47,6 +53,8 @@ class CompiledProgram:
 
 
 class _Direct(th.autograd.Function):
+    """Calls the kernels without torch's dispatcher."""
+
     @staticmethod
     def forward(ctx: Any, columns: th.Tensor, weights: th.Tensor, program: CompiledProgram, kernels: Kernels) -> th.Tensor:
         ctx.program = program
@@ -61,5 +69,5 @@ class _Direct(th.autograd.Function):
             return *ctx.kernels.gradients(columns, weights, upstream), None, None
         # This gradient will itself be differentiated or transformed.
         gate_angles = ctx.program.gate_angles
-        by_angle = operators.circuit_backward(gate_angles(columns, weights), upstream, ctx.program.text)
-        return *gate_angles.gradients(columns, weights, by_angle), None, None
+        angle_gradients = operators.circuit_backward(gate_angles(columns, weights), upstream, ctx.program.text)
+        return *gate_angles.gradients(columns, weights, angle_gradients), None, None

@@ -5,9 +5,9 @@ import torch as th
 
 from sb3_quantum.quantum.compile.noisy_lowering import NoisyGates, lower_noisy
 from sb3_quantum.quantum.constants import Constant
-from sb3_quantum.quantum.readout import Readout, weighted_sums
+from sb3_quantum.quantum.readout import Readout, matmul_in_float64, with_gradient_of
 from sb3_quantum.quantum.simulators.compiled import CompiledProgram
-from sb3_quantum.quantum.simulators.measurement import OutcomeMeans, frequencies, with_gradient_of
+from sb3_quantum.quantum.simulators.measurement import OutcomeMeans, frequencies
 
 
 class DensityEngine:
@@ -22,18 +22,21 @@ class DensityEngine:
         self._angles = noisy.angles
         self._readout = readout
         self._shots = shots
+        # For each basis: its components among the program's outputs, their map to probabilities, and those to outputs.
         self._bases = [
             (Constant(np.searchsorted(program.components, components)), Constant(probabilities), OutcomeMeans(values))
             for components, probabilities, values in noisy.bases
         ]
 
     def __call__(self, inputs: th.Tensor, weights: th.Tensor) -> th.Tensor:
-        x = inputs.cpu()
-        w = weights.cpu()
-        components = self.compiled(self._angles.columns(x, w), w)
+        cpu_inputs = inputs.cpu()
+        cpu_weights = weights.cpu()
+        columns = self._angles.columns(cpu_inputs, cpu_weights)
+        components = self.compiled(columns, cpu_weights)  # (B, Pauli components that any basis needs)
         parts = []
         for positions, to_probabilities, means in self._bases:
-            probabilities = weighted_sums(components.index_select(1, positions.like(components)), to_probabilities)
+            own_components = components.index_select(1, positions.like(components))
+            probabilities = matmul_in_float64(own_components, to_probabilities)  # (B, outcomes)
             if self._shots is not None:
                 probabilities = with_gradient_of(probabilities, frequencies(probabilities, self._shots))
             parts.append(means(probabilities))

@@ -11,13 +11,13 @@ from sb3_quantum.quantum.compile.decompose import Rotation
 from sb3_quantum.quantum.compile.lowering import LoweredCircuit
 from sb3_quantum.quantum.compile.programs import Program
 from sb3_quantum.quantum.constants import Constant
-from sb3_quantum.quantum.readout import Expectations, Probabilities, Readout
+from sb3_quantum.quantum.readout import Expectations, Probabilities, Readout, with_gradient_of
 from sb3_quantum.quantum.simulators.compiled import CompiledProgram
-from sb3_quantum.quantum.simulators.measurement import OutcomeMeans, frequencies, with_gradient_of
+from sb3_quantum.quantum.simulators.measurement import OutcomeMeans, frequencies
 from sb3_quantum.torch_internals import is_eager
 
 ToOutputs: TypeAlias = Callable[[th.Tensor], th.Tensor]
-SAMPLED_AT_ONCE = 1 << 20  # probabilities
+SAMPLED_AT_ONCE = 1 << 20  # the probabilities that are held at a time while shots are drawn
 
 
 class _Circuit:
@@ -32,39 +32,49 @@ class _Circuit:
 
 
 class _Distribution(_Circuit):
-    """Gives the probabilities ``(B, 2^m)`` of the outcomes on ``qubits``, after the ``turns``."""
+    """Gives the probabilities ``(B, 2^m)`` of the outcomes on ``m`` qubits, after the circuit and a ``basis_change``."""
 
-    def __init__(self, model: ParametrizedCircuit, qubits: Sequence[int], turns: Sequence[Rotation] = ()) -> None:
-        lowered = LoweredCircuit(model, turns, qubits)
+    def __init__(
+        self, parametrized: ParametrizedCircuit, qubits: Sequence[int], basis_change: Sequence[Rotation] = ()
+    ) -> None:
+        lowered = LoweredCircuit(parametrized, basis_change, measured=qubits)
         program, order = lowered.probabilities(qubits)
-        super().__init__(lowered, program, len(model.weight_params))
+        super().__init__(lowered, program, len(parametrized.weight_params))
         self._order = Constant(order)
-        self._shape = 1 << len(qubits), len(order) >> len(qubits)  # outcomes, and the amplitudes of each
+        n_outcomes = 1 << len(qubits)
+        self._shape = (n_outcomes, len(order) // n_outcomes)
 
     def __call__(self, inputs: th.Tensor, weights: th.Tensor) -> th.Tensor:
-        by_amplitude = super().__call__(inputs, weights)
-        return by_amplitude.index_select(1, self._order.like(inputs)).unflatten(1, self._shape).sum(2)
+        by_amplitude = super().__call__(inputs, weights)  # (B, 2^n)
+        by_outcome = by_amplitude.index_select(1, self._order.like(inputs)).unflatten(1, self._shape)  # (B, 2^m, 2^(n - m))
+        return by_outcome.sum(2)
 
 
 class StatevectorEngine:
-    """Maps inputs ``(B, n_inputs)`` and weights to a readout's exact outputs ``(B, n_outputs)``."""
+    """Maps inputs ``(B, n_inputs)`` and weights, flat or ``(B, n_weights)``, to a readout's exact outputs ``(B, n_outputs)``.
 
-    def __init__(self, model: ParametrizedCircuit, readout: Readout) -> None:
+    :param parametrized: the circuit and its parameters.
+    :param readout: what is measured.
+    :raises ValueError: if the circuit cannot be compiled, or its state does not fit in memory.
+    """
+
+    def __init__(self, parametrized: ParametrizedCircuit, readout: Readout) -> None:
         self.readout = readout
         self.circuit: _Circuit
         self.to_outputs: ToOutputs
         if isinstance(readout, Probabilities):
-            self.circuit = _Distribution(model, readout.qubits)
+            self.circuit = _Distribution(parametrized, readout.qubits)
             self.to_outputs = readout.from_probabilities
         else:
-            lowered = LoweredCircuit(model)
-            self.circuit = _Circuit(lowered, lowered.expectations(readout.observables), len(model.weight_params))
+            lowered = LoweredCircuit(parametrized)
+            self.circuit = _Circuit(lowered, lowered.expectations(readout.observables), len(parametrized.weight_params))
             self.to_outputs = readout.from_expectations
         self.lowered = self.circuit.lowered
         self.compiled = self.circuit.compiled
-        # Usually the program takes the inputs and gives the outputs as they are, and a small one feels every call around it.
-        takes_inputs = self.compiled.kernels.n_columns == len(model.input_params)
-        self._is_direct = takes_inputs and isinstance(readout, Expectations) and not readout.has_floors
+        # Usually the program takes the inputs and gives the outputs as they are. Skipping the Python calls around it then
+        # saves a noticeable share of a small circuit's time.
+        takes_inputs = self.compiled.kernels.n_columns == len(parametrized.input_params)
+        self._is_direct = takes_inputs and isinstance(readout, Expectations) and not readout.clamps_outputs
 
     def __call__(self, inputs: th.Tensor, weights: th.Tensor) -> th.Tensor:
         if self._is_direct:
@@ -76,35 +86,43 @@ class StatevectorEngine:
 
 
 class ShotsEngine:
-    """Samples each basis ``shots`` times on the CPU, so that terms measured together are correlated as on a device.
+    """Samples each basis ``shots`` times on the CPU, so that terms measured together are correlated as on hardware.
 
     The gradient is that of the mean over infinitely many shots, which ``exact`` gives.
     """
 
-    def __init__(self, model: ParametrizedCircuit, exact: StatevectorEngine, shots: int) -> None:
+    def __init__(self, parametrized: ParametrizedCircuit, exact: StatevectorEngine, shots: int) -> None:
         self._exact = exact
         self._shots = shots
         self._rows_at_once = max(1, SAMPLED_AT_ONCE >> exact.lowered.n_qubits)
         # For each basis: its distribution, and what its frequencies add to the values that `exact.circuit` gives.
-        self._bases: list[tuple[_Circuit, ToOutputs]] = [(exact.circuit, th.clone)]
+        self._bases: list[tuple[_Circuit, ToOutputs]]
         if isinstance(exact.readout, Expectations):
             self._bases = [
-                (_Distribution(model, list(basis.letters), basis.turns()), OutcomeMeans(basis.values))
+                (_Distribution(parametrized, list(basis.letters), basis.rotations_to_z()), OutcomeMeans(basis.values))
                 for basis in measurement_bases(exact.readout.observables)
             ]
+        else:  # probabilities have one basis, and its frequencies are their estimates
+            self._bases = [(exact.circuit, th.clone)]
 
     def __call__(self, inputs: th.Tensor, weights: th.Tensor) -> th.Tensor:
-        x = inputs.detach().cpu()
-        w = weights.detach().cpu()
+        cpu_inputs = inputs.detach().cpu()
+        cpu_weights = weights.detach().cpu()
         eager = is_eager(inputs)
-        parts = x.split(self._rows_at_once) if eager and w.dim() == 1 else [x]
-        sampled = th.cat([self._sample(part, w) for part in parts]).to(inputs.device)
-        if eager and not (th.is_grad_enabled() and (inputs.requires_grad or weights.requires_grad)):
+        # Chunks bound the memory. A traced graph must fit any batch size, and weights by sample go with the whole batch.
+        chunks = cpu_inputs.split(self._rows_at_once) if eager and cpu_weights.dim() == 1 else [cpu_inputs]
+        sampled = th.cat([self._sample(chunk, cpu_weights) for chunk in chunks]).to(inputs.device)
+
+        needs_gradient = th.is_grad_enabled() and (inputs.requires_grad or weights.requires_grad)
+        if eager and not needs_gradient:
             return sampled
         return with_gradient_of(self._exact(inputs, weights), sampled)
 
     def _sample(self, inputs: th.Tensor, weights: th.Tensor) -> th.Tensor:
-        parts = [share(frequencies(distribution(inputs, weights), self._shots)) for distribution, share in self._bases]
+        parts = []
+        for distribution, to_values in self._bases:
+            probabilities = distribution(inputs, weights)
+            parts.append(to_values(frequencies(probabilities, self._shots)))
         return self._exact.to_outputs(th.stack(parts).sum(0))
 
     def simulator_on(self, device: th.device, dtype: th.dtype) -> str:
