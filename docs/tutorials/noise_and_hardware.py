@@ -31,7 +31,7 @@ set_backend(model)  # ideal again
 
 # %% [markdown]
 # A game of Pong ends between -21 and 21. With 10 shots, sampling noise drowns the differences between the Q-values.
-# These are single games; [Noise, shots and devices](../noise.md) has a study with more.
+# These are single games; [Noise, shots and backends](../noise.md) has a study with more.
 #
 # ## One job on a device
 #
