@@ -72,7 +72,7 @@ def write_gif(
     :param epsilon: the probability of a random action, as for ``evaluate``.
     :param protocol: the Atari protocol, as for ``evaluate``.
     :return: the score of the steps that are shown.
-    :raises ValueError: if ``path`` does not end in ``.gif``, or an argument is out of range.
+    :raises ValueError: if ``path`` does not end in ``.gif``, an argument is out of range, or the env cannot be rendered.
     """
     if Path(path).suffix.lower() != ".gif":
         raise ValueError(f"{path} must end in .gif")

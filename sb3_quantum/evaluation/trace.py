@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
+import gymnasium as gym
 import numpy as np
 import torch as th
 from PIL import Image
@@ -18,6 +19,10 @@ from sb3_quantum.envs.protocol import ROUND_OVER
 from sb3_quantum.evaluation.player import LONGEST_EPISODE, Observation, Player
 from sb3_quantum.networks.parts import acting_circuit, acting_network, acting_trunk
 from sb3_quantum.quantum.layer import QuantumLayer
+
+
+class RenderError(ValueError):
+    """An env gives no images."""
 
 
 @dataclass
@@ -85,6 +90,7 @@ def trace_episode(
     :param screens: whether to render the env.
     :return: the steps, each played when it is asked for.
     :raises ValueError: if the env cannot be built again, or an argument is out of range or would be ignored.
+    :raises RenderError: if ``screens`` are wanted, and the env cannot be rendered.
     """
     player = Player(model, epsilon, seed, protocol)
     z_layer = _z_layer(model)
@@ -96,7 +102,7 @@ def trace_episode(
             # Look into the network before the step. Each tensor is a batch of one.
             features, latents = _encode(model, episode.observation) if has_trunk else (None, None)
             q = q_values(model, episode.observation)
-            screen = _render_png(episode.env) if screens else None
+            screen = _render_png(episode.env, player.recipe.id) if screens else None
 
             # With shots, a second pass through the network could choose against the Q-values that are shown.
             greedy_action = player.choose([episode])[0] if q is None else q[0].argmax()
@@ -140,9 +146,15 @@ def _encode(model: BaseAlgorithm, observation: Observation) -> tuple[th.Tensor, 
     return features, trunk.activation(trunk.latent(features))
 
 
-def _render_png(env: VecEnv) -> bytes:
+def _render_png(env: VecEnv, env_id: str) -> bytes:
+    if env.render_mode != "rgb_array":
+        raise RenderError(f'The env {env_id} cannot be rendered: it does not take render_mode="rgb_array"')
+    try:
+        pixels = np.asarray(env.render())
+    except (AssertionError, NotImplementedError, gym.error.Error) as error:  # Gymnasium's checks, or a missing package
+        raise RenderError(f"The env {env_id} cannot be rendered: {str(error) or 'it has no render method'}") from error
     file = io.BytesIO()
-    Image.fromarray(np.asarray(env.render())).save(file, "PNG", compress_level=1)
+    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
     return file.getvalue()
 
 

@@ -13,7 +13,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_quantum.dqn.policies import HybridQNetwork
 from sb3_quantum.evaluation.player import Player
-from sb3_quantum.evaluation.trace import TracedStep, action_names, trace_episode
+from sb3_quantum.evaluation.trace import RenderError, TracedStep, action_names, trace_episode
 from sb3_quantum.networks.trunk import Trunk
 
 GRID_POINTS = 41  # along each axis of a surface
@@ -121,10 +121,14 @@ def q_versus_return(model: BaseAlgorithm, *, seed: int = 0, episode: Sequence[Tr
     :param episode: the steps of an episode that has been played already. If it was cut short, the returns that depend on
         the rest are NaN.
     :return: a ``table`` with the columns ``step``, ``q``, ``reward`` and ``return``, and by step the ``screens`` at the five
-        most prominent peaks of Q, as PNGs.
+        most prominent peaks of Q, as PNGs. An env that cannot be rendered gives no screens.
     :raises ValueError: unless the model is a DQN or a QR-DQN.
     """
-    episode = episode or list(trace_episode(model, seed=seed))
+    if not episode:
+        try:
+            episode = list(trace_episode(model, seed=seed))
+        except RenderError:
+            episode = list(trace_episode(model, seed=seed, screens=False))
     if episode[0].q is None or not isinstance(model, OffPolicyAlgorithm):
         raise ValueError("Predicted Q-values need a DQN or QR-DQN agent")
     q = np.array([step.q[step.action] for step in episode if step.q is not None])
