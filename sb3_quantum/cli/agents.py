@@ -95,7 +95,7 @@ def evaluate(
     model = open_agent(agent, gym_packages, trust_pickle, revision)
     protocols: list[str | None] = [checks.choice("protocol", name, PROTOCOLS) for name in protocol or []]
     if not protocols:
-        protocols = [*PROTOCOLS] if env_recipe(model).is_atari else [None]
+        protocols = scores.default_protocols(env_recipe(model))
     # Try the later conditions now, so that a mistake in one does not wait for the episodes of the others.
     for later in conditions[1:]:
         set_backend(model, **later)

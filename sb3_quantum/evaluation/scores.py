@@ -11,7 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_quantum import checks
-from sb3_quantum.envs.recipe import emulators
+from sb3_quantum.envs.recipe import PROTOCOLS, EnvRecipe, emulators
 from sb3_quantum.evaluation.player import LONGEST_EPISODE, Episode, Player
 from sb3_quantum.evaluation.workers import available_workers, in_workers
 from sb3_quantum.networks.parts import acting_circuit
@@ -87,6 +87,11 @@ class Evaluation:
         if self.copies:
             return f"{mean} (all {self.copies + 1} games were the same one)"
         return mean
+
+
+def default_protocols(env: EnvRecipe) -> list[str | None]:
+    """The protocols to score an agent under, unless the user chooses: all on Atari, and elsewhere ``None`` for its own env."""
+    return [*PROTOCOLS] if env.is_atari else [None]
 
 
 def describe_condition(backend: str | None, noise: str | dict[str, float] | None, shots: int | None) -> str:

@@ -13,9 +13,8 @@ from sb3_quantum import checks
 from sb3_quantum.config.describe import describe
 from sb3_quantum.config.run_config import RunConfig
 from sb3_quantum.config.trust import packages_needed
-from sb3_quantum.envs.recipe import PROTOCOLS
 from sb3_quantum.evaluation.gif import write_gif
-from sb3_quantum.evaluation.scores import Evaluation, evaluate
+from sb3_quantum.evaluation.scores import Evaluation, default_protocols, evaluate
 from sb3_quantum.hub import card
 from sb3_quantum.hub.files import read_agent, write_agent
 from sb3_quantum.hub.rebuild import BuildOptions, NeedsCodeError
@@ -79,7 +78,7 @@ def export_agent(
 def _evaluate_each_protocol(
     agent: BaseAlgorithm, config: RunConfig, episodes: int, progress: Callable[[int, int, str], None] | None
 ) -> list[Evaluation]:
-    protocols: Sequence[str | None] = list(PROTOCOLS) if config.env.is_atari else [None]
+    protocols = default_protocols(config.env)
     evaluations: list[Evaluation] = []
 
     def report_progress(done: int) -> None:

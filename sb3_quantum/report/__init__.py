@@ -1,4 +1,4 @@
-"""Analyses of runs and agents. Each is a function that returns data; ``write_report`` draws them all on one page."""
+"""Analyses of runs and agents. Each is a function that returns data, and ``write_report`` draws them all on one page."""
 
 from sb3_quantum.report.atari import human_normalized
 from sb3_quantum.report.comparisons import control_table, improvement_table

@@ -90,7 +90,7 @@ def evaluate_sweep(
             continue
 
         player = Player(model, epsilon, seed)
-        run_protocols: Sequence[str | None] = list(protocols or PROTOCOLS) if player.recipe.is_atari else [None]
+        run_protocols = protocols if protocols and player.recipe.is_atari else scores.default_protocols(player.recipe)
         identity = _model_identity(model)
         for condition in _apply_each(model, conditions):
             for protocol in run_protocols:
