@@ -1,6 +1,7 @@
 """SOAP (Vyas et al., arXiv:2409.11321): Adam in the eigenbasis of each weight's gradient covariances."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,44 +41,70 @@ class Soap(th.optim.Optimizer):
         loss = None if closure is None else closure()
         with th.no_grad():
             for group in self.param_groups:
+                by_step = defaultdict(list)
                 for parameter in group["params"]:
                     if parameter.grad is not None:
-                        self._move(parameter, parameter.grad, group)
+                        state = self.state[parameter]
+                        if not state:
+                            state.update(_first_state(parameter))
+                        # A graph cannot read the counts. Its trial fails if they differ within a group.
+                        by_step[None if group.get("capturable") else int(state["step"])].append(parameter)
+                for parameters in by_step.values():
+                    self._move(parameters, group)
         return loss
 
-    def _move(self, parameter: th.Tensor, gradient: th.Tensor, group: dict[str, Any]) -> None:
-        state = self.state[parameter]
-        if not state:
-            state.update(_first_state(parameter))
-        gradient = gradient.reshape(state["mean"].shape)
-        state["step"] += 1
+    def _move(self, parameters: list[th.Tensor], group: dict[str, Any]) -> None:
+        """Update parameters that have taken equally many steps. On a GPU each ``_foreach`` call is one kernel for all."""
+        states = [self.state[parameter] for parameter in parameters]
+        for state in states:
+            state["step"] += 1
         capturable = group.get("capturable", False)
-        step: Any = state["step"] if capturable else int(state["step"])
+        step: Any = states[0]["step"] if capturable else int(states[0]["step"])
 
         # The covariances follow every early step, and then every other one.
         is_due = (step % 2 == 0) | (step < EARLY_REFRESHES[-1])
-        if capturable or is_due:
-            for axis, covariance in enumerate(state["covariances"]):
-                if len(covariance):
-                    rows = gradient.movedim(axis, 0).flatten(1)
-                    if capturable:
-                        covariance.lerp_(rows @ rows.T, is_due.to(rows) * (1 - COVARIANCE_DECAY))
-                    else:
-                        covariance.addmm_(rows, rows.T, beta=COVARIANCE_DECAY, alpha=1 - COVARIANCE_DECAY)
-        if not capturable and _refreshes_at(step):
-            _refresh(state)
+        share = is_due * (1 - COVARIANCE_DECAY)
+        gradients = []
+        for parameter, state in zip(parameters, states, strict=True):
+            assert parameter.grad is not None
+            gradient = parameter.grad.reshape(state["mean"].shape)
+            if capturable or is_due:
+                _follow_covariances(state["covariances"], gradient, share)
+            if not capturable and _refreshes_at(step):
+                _refresh(state)
+            gradients.append(_rotate(gradient, state["bases"]))
 
         # Adam, in the bases' coordinates.
         first, second = group["betas"]
-        gradient = _rotate(gradient, state["bases"])
-        state["mean"].lerp_(gradient, 1 - first)
-        state["square"].mul_(second).addcmul_(gradient, gradient, value=1 - second)
-        direction = state["mean"] / state["square"].div(1 - second**step).sqrt_().add_(group["eps"])
-        direction = _rotate(direction, state["bases"], back=True).view_as(parameter)
-        if capturable:
-            parameter.addcmul_(direction, group["lr"] * (step / WARM_UP).clamp(max=1) / (1 - first**step), value=-1)
-        else:
-            parameter.add_(direction, alpha=-group["lr"] * min(step / WARM_UP, 1) / (1 - first**step))
+        means = [state["mean"] for state in states]
+        squares = [state["square"] for state in states]
+        th._foreach_lerp_(means, gradients, 1 - first)
+        th._foreach_mul_(squares, second)
+        th._foreach_addcmul_(squares, gradients, gradients, value=1 - second)
+        scales = th._foreach_div(squares, 1 - second**step)
+        th._foreach_sqrt_(scales)
+        th._foreach_add_(scales, group["eps"])
+        directions = th._foreach_div(means, scales)
+
+        # Back in the parameters' coordinates.
+        moves = [
+            _rotate(direction, state["bases"], back=True).view_as(parameter)
+            for direction, state, parameter in zip(directions, states, parameters, strict=True)
+        ]
+        warm_up = (step / WARM_UP).clamp(max=1) if capturable else min(step / WARM_UP, 1)
+        th._foreach_mul_(moves, group["lr"] * warm_up / (1 - first**step))
+        th._foreach_sub_(parameters, moves)
+
+
+def _follow_covariances(covariances: list[th.Tensor], gradient: th.Tensor, share: th.Tensor | float) -> None:
+    """Move each axis's covariance by ``share`` of the way to that of ``gradient``."""
+    for axis, covariance in enumerate(covariances):
+        if len(covariance):
+            rows = gradient.movedim(axis, 0).flatten(1)
+            if isinstance(share, th.Tensor):
+                covariance.lerp_(rows @ rows.T, share.to(rows))
+            else:
+                covariance.addmm_(rows, rows.T, beta=1 - share, alpha=share)
 
 
 def _refreshes_at(step: int) -> bool:
