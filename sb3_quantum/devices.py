@@ -1,12 +1,18 @@
 """Torch's devices: which one to train on, its precision, its generator, and copies that do not wait for it."""
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import get_device
+from torch.utils._pytree import tree_map_only
+
+Tree = TypeVar("Tree")
+ALIGNMENT = 256  # bytes, as CUDA aligns what it allocates
 
 
 def fastest_device(device: th.device | str, observation_space: spaces.Space) -> th.device:
@@ -45,6 +51,42 @@ def set_generator_state(device: th.device, state: th.Tensor) -> None:
         th.get_device_module(device).set_rng_state(state, device)
 
 
-def to_device(array: np.ndarray, device: th.device) -> th.Tensor:
-    """A tensor of ``array``. CUDA stages the bytes at once, and the host does not wait for the work queued before."""
-    return th.from_numpy(array).to(device, non_blocking=device.type == "cuda")
+def to_device(tree: Tree, device: th.device) -> Tree:
+    """The tensors of ``tree``, which may be nested in tuples and dicts, on ``device``.
+
+    CUDA stages the bytes at once, so the host does not wait for the work that is queued before them.
+    """
+    return tree_map_only(th.Tensor, lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"), tree)
+
+
+class Inbox:
+    """Room at fixed addresses on a device, for tensors of the shapes and types of ``examples``.
+
+    A small transfer costs the same whatever its size, so all tensors that come from the host travel in one.
+
+    :ivar tensors: the device's tensors, which :meth:`fill` overwrites.
+    """
+
+    def __init__(self, examples: Sequence[th.Tensor], device: th.device) -> None:
+        sizes = [math.ceil(example.nbytes / ALIGNMENT) * ALIGNMENT if example.is_cpu else 0 for example in examples]
+        self._host_bytes = th.empty(sum(sizes), dtype=th.uint8)
+        self._device_bytes = th.empty(sum(sizes), dtype=th.uint8, device=device)
+        self._arrays: list[np.ndarray | None] = []  # each tensor's place among the host's bytes
+        self.tensors: list[th.Tensor] = []
+        parts = zip(examples, self._host_bytes.split(sizes), self._device_bytes.split(sizes), strict=True)
+        for example, host_part, device_part in parts:
+            self._arrays.append(_view_like(example, host_part).numpy() if example.is_cpu else None)
+            self.tensors.append(_view_like(example, device_part) if example.is_cpu else th.empty_like(example))
+
+    def fill(self, tensors: Sequence[th.Tensor]) -> None:
+        for tensor, array, target in zip(tensors, self._arrays, self.tensors, strict=True):
+            if array is None:
+                target.copy_(tensor)
+            else:
+                array[...] = tensor.numpy()
+        self._device_bytes.copy_(self._host_bytes, non_blocking=True)
+
+
+def _view_like(example: th.Tensor, raw_bytes: th.Tensor) -> th.Tensor:
+    """The bytes as a tensor with the type, the shape and the memory layout of ``example``."""
+    return raw_bytes.view(example.dtype).as_strided(example.shape, th.empty_like(example).stride())

@@ -36,6 +36,33 @@ def has_hooks(module: th.nn.Module) -> bool:
     return bool(own or th.nn.modules.module._has_any_global_hook())
 
 
+def _all_modules(module: th.nn.Module) -> list[th.nn.Module]:
+    """As ``module.modules()``, in a tenth of the time and in another order. A shared module is listed each time."""
+    modules = [module]
+    for parent in modules:  # the list grows as it is read
+        modules += [child for child in parent._modules.values() if child is not None]
+    return modules
+
+
+def held_tensors(module: th.nn.Module) -> list[th.Tensor]:
+    """All parameters and buffers in ``module``. It is quick enough to be called at every step."""
+    tensors: list[th.Tensor | None] = []
+    for part in _all_modules(module):
+        tensors += part._parameters.values()
+        tensors += part._buffers.values()
+    return [tensor for tensor in tensors if tensor is not None]
+
+
+def set_training(module: th.nn.Module, mode: bool) -> None:
+    """``module.train(mode)``, without the slow search that torch makes for each attribute that is set."""
+    modules = _all_modules(module)
+    if all(type(part).train is th.nn.Module.train for part in modules):
+        for part in modules:
+            vars(part)["training"] = mode
+    else:
+        module.train(mode)
+
+
 def break_graph(reason: str) -> None:
     """Make ``torch.compile`` end its graph here, or with ``fullgraph=True`` raise an error that gives the reason."""
     if th.compiler.is_dynamo_compiling():

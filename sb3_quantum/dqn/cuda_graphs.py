@@ -26,10 +26,10 @@ class Work(Protocol):
     """A function of tensors, in any tuples or dicts, that changes some state in place."""
 
     def eager(self, inputs: Any) -> Any:
-        """The plain call."""
+        """The plain call. Its inputs may still be on the host."""
 
     def recordable(self, inputs: Any) -> Any:
-        """The same, without waiting for the device and with every changing number in a tensor."""
+        """The same, without waiting for the device, and with every changing number in a tensor there."""
 
     def needs_host(self) -> bool:
         """Whether the next call must be an eager one."""
@@ -80,8 +80,10 @@ class Graph:
     def __init__(self, work: Work, trials: Sequence[Any], device: th.device) -> None:
         self._work = work
         self._device = device
-        inputs = tree_map_only(th.Tensor, th.clone, trials[0])
-        self._static_inputs = _tensors(inputs)
+        self._inbox = devices.Inbox(_tensors(trials[0]), device)
+        self._inbox.fill(_tensors(trials[0]))
+        places = iter(self._inbox.tensors)
+        inputs = tree_map_only(th.Tensor, lambda _: next(places), trials[0])
         start = Snapshot.take(work, device)
         try:
             self._replay = capture(lambda: work.recordable(inputs), device)
@@ -97,8 +99,7 @@ class Graph:
     def __call__(self, inputs: Any) -> Any:
         if self._work.needs_host():
             return self._work.eager(inputs)
-        for static, tensor in zip(self._static_inputs, _tensors(inputs), strict=True):
-            static.copy_(tensor)
+        self._inbox.fill(_tensors(inputs))
         for weight, gradient in self._gradients:  # an eager call puts others in their place
             weight.grad = gradient
         return self._replay()
@@ -159,7 +160,7 @@ class Graphed:
 
     def __call__(self, inputs: Any, constants: object) -> Any:
         """:param constants: all else that a recording would freeze. If they, a shape or an address change, it starts anew."""
-        shapes = [(tensor.shape, tensor.dtype) for tensor in _tensors(inputs)]
+        shapes = [(tensor.shape, tensor.dtype, tensor.is_cpu) for tensor in _tensors(inputs)]
         key = [constants, shapes, [(tensor.data_ptr(), tensor.requires_grad) for tensor in self._work.state()]]
         if key != self._key:
             self._key = key

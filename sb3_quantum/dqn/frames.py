@@ -1,12 +1,11 @@
 """A ring of single frames, from which stacks are gathered by number."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 
 from sb3_quantum import checks
-from sb3_quantum.devices import to_device
 from sb3_quantum.networks.layout import stack_frames
 
 BLANK = -1  # the number of the all-zero frame that pads a new episode's stack
@@ -60,14 +59,37 @@ class FrameRing:
     def append(self, frames: np.ndarray) -> np.ndarray:
         """Store ``frames`` and return their numbers."""
         numbers = np.arange(self.count, self.count + len(frames))
-        rows = 1 + numbers % self.capacity
+        first_row = 1 + self.count % self.capacity
         self.count += len(frames)
+
+        # They follow one another up to the ring's end, and any others go on from its start.
+        fitting = len(self.pixels) - first_row
+        self._write(first_row, frames[:fitting])
+        if len(frames) > fitting:
+            self._write(1, frames[fitting:])
+        return numbers
+
+    def _write(self, first_row: int, frames: np.ndarray) -> None:
+        rows = slice(first_row, first_row + len(frames))
         if self.pixels.is_cpu:
             self.pixels.numpy()[rows] = frames
         else:
-            self.pixels[to_device(rows, self.pixels.device)] = to_device(frames, self.pixels.device)
-        return numbers
+            self.pixels[rows].copy_(th.from_numpy(np.ascontiguousarray(frames)), non_blocking=True)
 
     def stacks(self, numbers: np.ndarray) -> th.Tensor:
         """Gather ``(B, K)`` numbers into ``(B, K, height, width)``, laid out ``channels_last``."""
-        return stack_frames(self.pixels, self.rows(numbers))
+        return self.select(numbers).gather()
+
+    def select(self, numbers: np.ndarray) -> "Selection":
+        """The stacks with the frame numbers ``(B, K)``, to be gathered before any frame is added."""
+        return Selection(self, th.from_numpy(self.rows(numbers)))
+
+
+class Selection(NamedTuple):
+    """Stacks that are not gathered yet. Only their rows then travel to a GPU, and a CUDA graph does the gathering."""
+
+    ring: FrameRing
+    rows: th.Tensor  # (B, K)
+
+    def gather(self) -> th.Tensor:
+        return stack_frames(self.ring.pixels, self.rows)

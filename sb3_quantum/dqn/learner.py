@@ -31,6 +31,7 @@ from sb3_quantum.dqn.runner import Runner
 from sb3_quantum.dqn.sampler import Sampler
 from sb3_quantum.envs.make import is_atari, make_env
 from sb3_quantum.envs.protocol import ROUND_OVER
+from sb3_quantum.envs.stacking import speed_up_stacking
 from sb3_quantum.finite import NonFiniteError, require_finite
 from sb3_quantum.quantum.layer import quantum_layers, seeded_shots
 
@@ -113,6 +114,8 @@ class QuantumDQN(DQN):
         model._check_options()
         if model.replay_buffer is not None and not model.replay_buffer.size():
             model._choose_buffer()
+        if model.env is not None:
+            speed_up_stacking(model.env)
         model._configure()
         return model
 
@@ -208,6 +211,7 @@ class QuantumDQN(DQN):
         epsilon = 1.0 if self.num_timesteps < learning_starts else self.exploration_rate
         actions, exploring = self._explore(self.explore_rng, epsilon, (n_envs,))
         if not exploring.all():
+            assert self._last_obs is not None
             actions = np.where(exploring, actions, self.runner.greedy(self._last_obs))
         return actions, actions
 
@@ -254,7 +258,7 @@ class QuantumDQN(DQN):
         learning_starts: int = 0,
         log_interval: int | None = None,
     ) -> RolloutReturn:
-        """Collect the fewest steps that earn whole rounds of updates, and run all but the round that ``learn`` runs."""
+        """Collect the fewest steps that earn whole rounds of updates, which the next call of ``train`` runs."""
         rounds = 1
         if train_freq.unit == TrainFrequencyUnit.STEP:
             common = math.gcd(train_freq.frequency, env.num_envs)
@@ -263,11 +267,12 @@ class QuantumDQN(DQN):
         result = super().collect_rollouts(
             env, callback, train_freq, replay_buffer, action_noise, learning_starts, log_interval
         )
-        if result.continue_training and rounds > 1 and self.gradient_steps > 0 and self.num_timesteps > learning_starts:
-            self.train((rounds - 1) * self.gradient_steps, self.batch_size)
+        if result.continue_training and self.gradient_steps > 0 and self.num_timesteps > learning_starts:
+            self._extra_updates = (rounds - 1) * self.gradient_steps  # ``learn`` asks for only one round
         return result
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        gradient_steps += vars(self).pop("_extra_updates", 0)
         if 0 < self.num_timesteps <= self.refill_until or not gradient_steps:
             return
         options = LearnerOptions.of(self)

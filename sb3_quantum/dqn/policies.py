@@ -10,6 +10,7 @@ from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from sb3_quantum.networks.designs import ClassicalCnnDesign, Design, NatureCnnDesign, QuantumCnnDesign, QuantumMlpDesign
 from sb3_quantum.networks.optimizer import OptimizerChoice
 from sb3_quantum.networks.policy import Body, DesignedPolicy, DesignedValueNetwork
+from sb3_quantum.torch_internals import set_training
 
 
 class HybridQNetwork(DesignedValueNetwork, QNetwork):
@@ -39,6 +40,11 @@ class DesignedDQNPolicy(DesignedPolicy, DQNPolicy):
 
     def make_q_net(self) -> HybridQNetwork:
         return HybridQNetwork(self.observation_space, self.action_space, self.design)
+
+    def set_training_mode(self, mode: bool) -> None:
+        """As in SB3, which calls this before every rollout and every update, but in a tenth of the time."""
+        set_training(self.q_net, mode)
+        self.training = mode
 
 
 class QuantumCnnPolicy(DesignedDQNPolicy):

@@ -11,13 +11,17 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 
+from sb3_quantum.devices import to_device
 from sb3_quantum.dqn import rule
 from sb3_quantum.dqn.batch import Batch
 from sb3_quantum.dqn.cuda_graphs import Graphed, GraphError
+from sb3_quantum.dqn.frames import Selection
 from sb3_quantum.dqn.options import LearnerOptions
 from sb3_quantum.networks.soap import Soap
 from sb3_quantum.quantum.layer import quantum_layers
+from sb3_quantum.torch_internals import held_tensors
 
+HOST = th.device("cpu")
 GRAPH_DEVICES = ("cuda",)
 TRIAL_RATES = (1e-4, 3e-4, 5e-5, 2e-4)
 
@@ -37,19 +41,23 @@ class Runner:
         model = self.model
         if self._may_graph():
             for state in model.policy.optimizer.state.values():  # a graph can count steps only on its own device
-                if "step" in state:
+                if "step" in state and not _is_on(state["step"], model.device):
                     state["step"] = th.as_tensor(state["step"], device=model.device)
             groups = model.policy.optimizer.param_groups
-            rates = [th.full((), group["lr"], device=model.device) for group in groups]
-            settings = [{key: value for key, value in group.items() if key not in ("params", "lr")} for group in groups]
-            with self._noting_failure():
-                loss, errors = self._update(UpdateInputs(batch, rates), (options, model.max_grad_norm, settings))
-                return loss.clone(), errors
-        return rule.update(model.policy, batch, options, model.max_grad_norm)
+            rates = th.tensor([group["lr"] for group in groups], dtype=th.float32)
 
-    def greedy(self, observations: Any) -> np.ndarray:
+            # All else that a recording holds fixed.
+            settings = [{key: value for key, value in group.items() if key not in ("params", "lr")} for group in groups]
+            frames = batch.observations.ring.pixels if isinstance(batch.observations, Selection) else None
+            constants = (options, model.max_grad_norm, settings, None if frames is None else (frames.data_ptr(), frames.shape))
+            with self._noting_failure():
+                loss, errors = self._update(UpdateInputs(batch, rates), constants)
+                return loss.clone(), errors
+        return rule.update(model.policy, batch.ready(model.device), options, model.max_grad_norm)
+
+    def greedy(self, observations: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
         """The best action for each env, from observations as the model's ``VecEnv`` gives them."""
-        tensors = obs_as_tensor(observations, self.model.device)
+        tensors = obs_as_tensor(observations, HOST)
         if self._update.is_replaying and self._may_graph():  # an update is the harder trial: actions often agree by chance
             with self._noting_failure():
                 return self._act(tensors, None).cpu().numpy()
@@ -80,15 +88,19 @@ class Runner:
             warnings.warn(f"CUDA graphs are off, because {error}. Training goes on without them, unharmed.", stacklevel=2)
 
 
+def _is_on(value: th.Tensor | int, device: th.device) -> bool:
+    return isinstance(value, th.Tensor) and value.is_cpu == (device.type == "cpu")
+
+
 class UpdateInputs(NamedTuple):
     batch: Batch
-    rates: list[th.Tensor]  # a number for each of the optimizer's groups, in a tensor so that schedules reach a graph
+    rates: th.Tensor  # a number for each of the optimizer's groups, in a tensor so that schedules reach a graph
 
 
 def _with_trial_rates(first_inputs: list[UpdateInputs]) -> list[UpdateInputs]:
     """Rates that change, and that move the weights even where a schedule starts at 0."""
     return [
-        UpdateInputs(inputs.batch, [th.full_like(tensor, rate) for tensor in inputs.rates])
+        UpdateInputs(inputs.batch, th.full_like(inputs.rates, rate))
         for inputs, rate in zip(first_inputs, TRIAL_RATES, strict=True)
     ]
 
@@ -100,7 +112,7 @@ class UpdateWork:
         self.model = model
 
     def eager(self, inputs: UpdateInputs) -> tuple[th.Tensor, th.Tensor]:
-        return self._update_with(inputs.batch, [{"lr": rate.item()} for rate in inputs.rates])
+        return self._update_with(inputs.batch, [{"lr": rate} for rate in inputs.rates.tolist()])
 
     def recordable(self, inputs: UpdateInputs) -> tuple[th.Tensor, th.Tensor]:
         return self._update_with(inputs.batch, [{"lr": rate, "capturable": True} for rate in inputs.rates])
@@ -114,7 +126,7 @@ class UpdateWork:
 
     def state(self) -> list[th.Tensor]:
         policy = self.model.policy
-        tensors = [*policy.parameters(), *policy.buffers()]
+        tensors = held_tensors(policy)
         for state in policy.optimizer.state.values():
             for value in state.values():
                 tensors += value if isinstance(value, list) else [value]
@@ -128,7 +140,7 @@ class UpdateWork:
         for group, change in zip(groups, changes, strict=True):
             group.update(change)
         try:
-            return rule.update(model.policy, batch, LearnerOptions.of(model), model.max_grad_norm)
+            return rule.update(model.policy, batch.ready(model.device), LearnerOptions.of(model), model.max_grad_norm)
         finally:
             for group, old in zip(groups, before, strict=True):
                 group.clear()
@@ -142,10 +154,12 @@ class ActWork:
         self.model = model
 
     def eager(self, observations: PyTorchObs) -> th.Tensor:
+        device = self.model.device
+        return self.recordable(observations if device.type == "cpu" else to_device(observations, device))
+
+    def recordable(self, observations: PyTorchObs) -> th.Tensor:
         with th.no_grad():
             return self.model.policy._predict(observations, deterministic=True)
-
-    recordable = eager
 
     def needs_host(self) -> bool:
         return False
@@ -155,4 +169,4 @@ class ActWork:
 
     def state(self) -> list[th.Tensor]:
         """Nothing changes, but a graph reads the network at fixed addresses."""
-        return [*self.model.q_net.parameters(), *self.model.q_net.buffers()]
+        return held_tensors(self.model.q_net)

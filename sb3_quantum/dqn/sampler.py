@@ -6,8 +6,8 @@ import numpy as np
 import torch as th
 from stable_baselines3 import DQN
 
-from sb3_quantum.devices import to_device
 from sb3_quantum.dqn.batch import Batch
+from sb3_quantum.dqn.frames import Selection
 from sb3_quantum.dqn.options import LearnerOptions
 from sb3_quantum.dqn.replay import FrameReplayBuffer
 from sb3_quantum.quantum.layer import quantum_layers
@@ -68,16 +68,23 @@ class Sampler:
             )
         reads_next = cache is None or options.double_q
         return Batch(
-            observations=buffer.stacks(drawn.frames, normalizer),
-            actions=self._tensor(drawn.actions),
-            rewards=self._tensor(drawn.rewards),
-            dones=self._tensor(drawn.dones),
-            discounts=self._tensor(drawn.discounts),
-            next_observations=buffer.stacks(drawn.next_frames, normalizer) if reads_next else None,
+            observations=self._observations(buffer, drawn.frames),
+            actions=th.from_numpy(drawn.actions),
+            rewards=th.from_numpy(drawn.rewards),
+            dones=th.from_numpy(drawn.dones),
+            discounts=th.from_numpy(drawn.discounts),
+            next_observations=self._observations(buffer, drawn.next_frames) if reads_next else None,
             next_target_q=next_target_q,
-            floors=self._tensor(buffer.full_returns(self._slots)) if options.return_floor else None,
-            importance=None if importance is None else self._tensor(importance[:, None]),
+            floors=th.from_numpy(buffer.full_returns(self._slots)) if options.return_floor else None,
+            importance=None if importance is None else th.from_numpy(importance[:, None]),
         )
+
+    def _observations(self, buffer: FrameReplayBuffer, frames: np.ndarray) -> th.Tensor | Selection:
+        """Frames that lie on the learner's device, and are used as they are, are left for the update to gather."""
+        normalizer = self.model.get_vec_normalize_env()
+        if normalizer is None and buffer.ring.pixels.device.type == self.model.device.type:
+            return buffer.ring.select(frames)
+        return buffer.stacks(frames, normalizer)
 
     def update_priorities(self, errors: th.Tensor, exponent: float) -> None:
         """Give the transitions of the latest batch the priorities of their ``errors`` ``(B, 1)``."""
@@ -100,6 +107,3 @@ class Sampler:
             self._cache = TargetCache(buffer.buffer_size * buffer.n_envs, int(model.q_net.action_space.n))
             self._cached_for = owners
         return self._cache
-
-    def _tensor(self, array: np.ndarray) -> th.Tensor:
-        return to_device(array, self.model.device)

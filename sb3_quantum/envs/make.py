@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTranspose
 
 from sb3_quantum import checks
 from sb3_quantum.envs.protocol import FRAME_STACK, AtariProtocol
+from sb3_quantum.envs.stacking import speed_up_stacking
 from sb3_quantum.envs.threaded import threaded_emulators
 from sb3_quantum.limits import MOST_ENVS
 
@@ -50,7 +51,8 @@ def make_env(
         wrapper_kwargs=rules,
         env_kwargs={"render_mode": render_mode, **(env_kwargs or {})},
     )
-    return VecTransposeImage(VecFrameStack(threaded_emulators(venv) if threaded else venv, FRAME_STACK))
+    stacked = VecFrameStack(threaded_emulators(venv) if threaded else venv, FRAME_STACK)
+    return VecTransposeImage(speed_up_stacking(stacked))
 
 
 def require_registered(env_id: str) -> None:

@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 from sb3_quantum import checks
 from sb3_quantum.envs.make import require_registered
 from sb3_quantum.envs.protocol import AtariProtocol
+from sb3_quantum.envs.stacking import speed_up_stacking
 from sb3_quantum.envs.threaded import ThreadedAtariEnv
 from sb3_quantum.envs.wrappers import require_plain
 from sb3_quantum.plain import Component, Frozen, Options, thaw
@@ -128,7 +129,7 @@ class EnvRecipe(Frozen):
             if self.normalize is not None:
                 venv = VecNormalize(venv, **thaw(self.normalize))
             if self.frame_stack is not None:
-                venv = VecFrameStack(venv, self.frame_stack)
+                venv = speed_up_stacking(VecFrameStack(venv, self.frame_stack))
         except (TypeError, AssertionError, ImportError, gym.error.Error) as error:
             raise ValueError(f"Cannot make the env {self.id}: {error}") from error
         venv = BaseAlgorithm._wrap_env(venv)  # puts an image's channels first, so that no model has to wrap it again

@@ -3,7 +3,6 @@
 import numpy as np
 import torch as th
 
-from sb3_quantum.devices import to_device
 from sb3_quantum.jit import kernel
 from sb3_quantum.torch_internals import is_eager
 
@@ -12,16 +11,16 @@ def channels_last(images: th.Tensor) -> th.Tensor:
     """``images`` with each pixel's channels side by side in memory, which is much the faster layout on CPUs."""
     if images.is_cpu and images.dtype == th.uint8 and is_eager(images) and images.is_contiguous() and len(images):
         batch, channels, height, width = images.shape
-        return stack_frames(images.view(-1, height, width), np.arange(batch * channels).reshape(batch, channels))
+        return stack_frames(images.view(-1, height, width), th.arange(batch * channels).view(batch, channels))
     return images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)  # vmap refuses a memory_format
 
 
-def stack_frames(frames: th.Tensor, rows: np.ndarray) -> th.Tensor:
+def stack_frames(frames: th.Tensor, rows: th.Tensor) -> th.Tensor:
     """Gather ``rows`` ``(B, C)`` of the bytes ``frames`` into ``(B, C, height, width)``, laid out ``channels_last``."""
-    if not (frames.is_cpu and rows.shape[1] == 4):
-        return frames[to_device(rows, frames.device)].contiguous(memory_format=th.channels_last)
+    if not (frames.is_cpu and rows.shape[1] == 4 and is_eager(frames)):
+        return frames[rows].contiguous(memory_format=th.channels_last)
     stacks = np.empty((len(rows), *frames.shape[1:], 4), np.uint8)
-    _interleave(frames.numpy().reshape(len(frames), -1), rows, stacks.reshape(len(rows), -1).view("<u4"))
+    _interleave(frames.numpy().reshape(len(frames), -1), rows.numpy(), stacks.reshape(len(rows), -1).view("<u4"))
     return th.from_numpy(stacks).permute(0, 3, 1, 2)
 
 

@@ -9,7 +9,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from sb3_quantum import QuantumDQN, QuantumLayer, set_backend
+from sb3_quantum import QuantumDQN, QuantumLayer, make_env, set_backend
 from sb3_quantum.dqn import cuda_graphs, runner
 from sb3_quantum.finite import NonFiniteError
 from sb3_quantum.networks import convs
@@ -137,6 +137,7 @@ def test_a_change_that_a_graph_would_miss_gets_a_new_one(graphs_on_the_cpu, tmp_
         lambda model: model.set_parameters(tmp_path / "model", device="cpu"),
         lambda model: setattr(model, "loss", "huber"),
         lambda model: setattr(model, "batch_size", 5),
+        lambda model: setattr(model.replay_buffer.ring, "pixels", model.replay_buffer.ring.pixels.flip(1)),
         lambda model: model.policy.optimizer.param_groups[0].update(betas=(0.5, 0.9)),
     ]
     for change in changes:
@@ -166,9 +167,30 @@ def test_circuits_that_need_the_host_are_never_recorded(graphs_on_the_cpu, monke
 @pytest.mark.parametrize("device", [f"cuda:{index}" for index in range(th.cuda.device_count())])
 @pytest.mark.parametrize("options", [{}, FAST_RECIPE, {"policy_kwargs": {"encoder": "motion"}}], ids=str)
 def test_on_a_gpu_the_graphs_pass_their_trial(options, device):
-    model = QuantumDQN("QuantumCnnPolicy", static_env(side=52), **(SMALL | options | {"device": device})).learn(260)
+    options = SMALL | options | {"device": device, "exploration_steps": 40}
+    model = QuantumDQN("QuantumCnnPolicy", static_env(side=52), **options).learn(260)
     assert model.runner._update.is_replaying and model.runner._act.is_replaying and model.runner.failure is None
     assert model.replay_buffer.ring.pixels.is_cuda
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n_envs", [1, 8])
+def test_on_a_gpu_the_learner_does_what_it_does_on_the_cpu(n_envs, monkeypatch):
+    """The buffer is so small that its ring wraps. A large epsilon keeps Adam from magnifying rounding."""
+    monkeypatch.setattr(th.backends.cudnn.conv, "fp32_precision", "ieee")
+    network = {"head_lr": 1e-2, "optimizer_kwargs": {"eps": 1e-2}}
+    options = SMALL | {"buffer_size": 96, "exploration_steps": 100, "policy_kwargs": network, "n_steps": 3}
+    models = []
+    for device in ("cpu", "cuda"):
+        model = QuantumDQN("QuantumCnnPolicy", make_env(PONG, n_envs, seed=0), **(options | {"device": device}))
+        start = {name: tensor.cpu().clone() for name, tensor in model.q_net.state_dict().items()}
+        models.append(model.learn(400))
+    on_cpu, on_gpu = models
+    assert on_gpu.runner._update.is_replaying and on_gpu.runner._act.is_replaying
+    np.testing.assert_array_equal(on_gpu.replay_buffer.actions, on_cpu.replay_buffer.actions)
+    assert th.equal(on_gpu.replay_buffer.ring.pixels.cpu(), on_cpu.replay_buffer.ring.pixels)
+    for name, expected in on_cpu.q_net.state_dict().items():
+        assert (on_gpu.q_net.state_dict()[name].cpu() - expected).norm() <= 0.02 * (expected - start[name]).norm() + 1e-6
 
 
 @pytest.mark.gpu
