@@ -1,20 +1,24 @@
-# Our best hybrid recipe: 4 qubits x 6 layers. Every Q-value is a linear map of the circuit's outputs.
+# Our best hybrid recipe: 8 qubits x 4 layers. Every Q-value is a linear map of the circuit's outputs.
 # Written by scripts/write_settings.py: edit a copy, not this file. docs/results.md has the scores.
 #   sb3-quantum train hybrid_fast --env PongNoFrameskip-v4 --out runs/hybrid_fast
-PongNoFrameskip-v4: &pong
-  n_timesteps: 400000
-  n_envs: 8
+atari:  # any *NoFrameskip-v4 game
+  n_timesteps: 5000000  # agent steps of 4 frames each; Pong needs only 1500000
+  n_envs: 16
+
   env_wrapper:
-    - sb3_quantum.AtariProtocol
+    - sb3_quantum.AtariProtocol:
+        sticky_actions: 0.25  # with the no-op starts, so that no game can be learnt by rote
+        noop_max: 30
+        clip_reward: true  # for learning only: logged scores are raw
   vec_env_wrapper: sb3_quantum.threaded_emulators
   frame_stack: 4
 
   policy: sb3_quantum.QuantumCnnPolicy
-  policy_kwargs: &network
-    n_qubits: 4
-    n_layers: 6
+  policy_kwargs:
+    n_qubits: 8
+    n_layers: 4
     measure: XYZ
-    encoder: compact
+    encoder: scene
     latent_activation: pi_tanh  # no angle leaves one turn
     latent_scale: 0.16
     dueling: true
@@ -22,37 +26,18 @@ PongNoFrameskip-v4: &pong
     optimizer_class: soap
   learning_rate: lin_1e-3  # falls to 0 at n_timesteps
 
-  callback:
+  callback:  # turns Zoo's DQN into QuantumDQN
     - sb3_quantum.UseQuantumDQN:
-        exploration_steps: 20000
-        priority_exponent: 0.7
-        round_returns: true  # a return ends with its point
-        return_floor: true  # no target is below what really followed; turn it off with sticky actions or shots
+        exploration_steps: 40000
+        munchausen: 0.9
+        priority_exponent: 0.5
+        round_returns: true  # a return ends with its life, or with its point in Pong
   exploration_final_eps: 0.01
-  gamma: 0.98
-  n_steps: 5
+  gamma: 0.99
+  n_steps: 3
   batch_size: 64
   max_grad_norm: .inf
   learning_starts: 4000
-  train_freq: 8
-  target_update_interval: 1000
-  buffer_size: 100000
-
-atari:  # Breakout, and any other *NoFrameskip-v4 game
-  <<: *pong
-  n_timesteps: 2500000
-  env_wrapper:
-    - sb3_quantum.AtariProtocol:  # for learning only: logged scores are raw
-        clip_reward: true
-  policy_kwargs:
-    <<: *network
-    encoder: motion
-  callback:
-    - sb3_quantum.UseQuantumDQN:
-        exploration_steps: 40000
-        priority_exponent: 0.7
-        round_returns: true  # a return ends with its life
-  gamma: 0.99
   train_freq: 16
   target_update_interval: 2000
-  buffer_size: 300000
+  buffer_size: 500000  # 3.7 GB

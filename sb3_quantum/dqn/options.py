@@ -24,6 +24,8 @@ class LearnerOptions:
     :param loss: ``"mse"``, or SB3's ``"huber"``.
     :param exploration_steps: the steps over which epsilon falls; ``None`` for SB3's ``exploration_fraction``.
     :param double_q: choose the next action with the online network (van Hasselt et al., 2016).
+    :param munchausen: the scale of Munchausen targets (Vieillard et al., 2020), usually 0.9; 0 is none. They lower the
+        values of actions that are not the best, so that noise changes the choice less often. Q is then no longer a return.
     :param priority_exponent: replay stacked frames in proportion to their error to this power; 0 is uniform.
     :param round_returns: end each return with its round (a life, or a point in Pong), though the game goes on.
     :param return_floor: raise each target to the return that really followed, if that is higher (He et al., 2017).
@@ -34,10 +36,17 @@ class LearnerOptions:
     loss: str = "mse"
     exploration_steps: int | None = 250_000
     double_q: bool = False
+    munchausen: float = 0.0
     priority_exponent: float = 0.0
     round_returns: bool = False
     return_floor: bool = False
     cuda_graphs: bool = True
+
+    def __post_init__(self) -> None:
+        if self.munchausen and self.double_q:
+            raise ValueError("double_q would be ignored with munchausen, which takes a soft maximum: set munchausen to 0")
+        if self.munchausen and self.return_floor:
+            raise ValueError("return_floor would undo munchausen, whose values lie below the returns: set munchausen to 0")
 
     @classmethod
     def of(cls, model: DQN) -> Self:
@@ -51,6 +60,7 @@ class LearnerOptions:
         return cls(
             loss=checks.choice("loss", given["loss"], LOSSES),
             exploration_steps=None if steps is None else limits.steps("exploration_steps", steps),
+            munchausen=checks.number("munchausen", given["munchausen"], maximum=1),
             priority_exponent=checks.number("priority_exponent", given["priority_exponent"], maximum=1),
             **{name: checks.flag(name, given[name]) for name in FLAGS},
         )

@@ -116,7 +116,10 @@ def _first_state(parameter: th.Tensor) -> dict[str, Any]:
     shape = list(parameter.shape)
     sides = []
     if parameter.dim() > 1:
-        shape = [*_split(len(parameter)), *_split(parameter[0].numel())]
+        inputs = _split(parameter[0].numel())
+        if len(inputs) > 1 and parameter.dim() == 4:  # a convolution's inputs are channels by places in its window
+            inputs = parameter.shape[1], parameter[0, 0].numel()
+        shape = [*_split(len(parameter)), *inputs]
         sides = [side if side <= LONGEST_AXIS else 0 for side in shape]
     return {
         "step": 0,
