@@ -2,7 +2,7 @@
 # Written by scripts/write_settings.py: edit a copy, not this file. docs/results.md has the scores.
 #   sb3-quantum train classical_fast --env PongNoFrameskip-v4 --out runs/classical_fast
 atari:  # any *NoFrameskip-v4 game
-  n_timesteps: 5000000  # agent steps of 4 frames each; Pong needs only 1500000
+  n_timesteps: 4000000  # agent steps of 4 frames each; Pong needs only 1500000
   n_envs: 16
 
   env_wrapper:
@@ -38,5 +38,5 @@ atari:  # any *NoFrameskip-v4 game
   max_grad_norm: .inf
   learning_starts: 4000
   train_freq: 16
-  target_update_interval: 2000
+  target_update_interval: 500
   buffer_size: 500000  # 3.7 GB
