@@ -15,7 +15,7 @@ atari:  # any *NoFrameskip-v4 game
 
   policy: sb3_quantum.ClassicalCnnPolicy
   policy_kwargs:
-    n_latents: 32
+    n_latents: 24
     n_hidden: 64
     encoder: scene
     latent_activation: pi_tanh  # no angle leaves one turn

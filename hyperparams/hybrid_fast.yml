@@ -1,4 +1,4 @@
-# Our best hybrid recipe: 8 qubits x 4 layers. Every Q-value is a linear map of the circuit's outputs.
+# Our best hybrid recipe: 4 qubits x 6 layers. Every Q-value is a linear map of the circuit's outputs.
 # Written by scripts/write_settings.py: edit a copy, not this file. docs/results.md has the scores.
 #   sb3-quantum train hybrid_fast --env PongNoFrameskip-v4 --out runs/hybrid_fast
 atari:  # any *NoFrameskip-v4 game
@@ -15,8 +15,8 @@ atari:  # any *NoFrameskip-v4 game
 
   policy: sb3_quantum.QuantumCnnPolicy
   policy_kwargs:
-    n_qubits: 8
-    n_layers: 4
+    n_qubits: 4
+    n_layers: 6
     measure: XYZ
     encoder: scene
     latent_activation: pi_tanh  # no angle leaves one turn

@@ -87,14 +87,14 @@ atari:  # any *NoFrameskip-v4 game
 """
 FAST = {
     "hybrid_fast": (
-        "Our best hybrid recipe: 8 qubits x 4 layers. Every Q-value is a linear map of the circuit's outputs.",
+        "Our best hybrid recipe: 4 qubits x 6 layers. Every Q-value is a linear map of the circuit's outputs.",
         "QuantumCnnPolicy",
-        {"n_qubits": 8, "n_layers": 4, "measure": "XYZ"},
+        {"n_qubits": 4, "n_layers": 6, "measure": "XYZ"},
     ),
     "classical_fast": (
         "The twin of hybrid_fast: the same in all but 64 ReLUs in the circuit's place.",
         "ClassicalCnnPolicy",
-        {"n_latents": 32, "n_hidden": 64},
+        {"n_latents": 24, "n_hidden": 64},
     ),
 }
 
