@@ -11,7 +11,7 @@ from sb3_quantum.cli.agents import parse_noise
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("agent")
 parser.add_argument("out")
-parser.add_argument("--noise", type=parse_noise, help="rates (depolarizing=0.01,readout=0.02) or a fake device")
+parser.add_argument("--noise", type=parse_noise, help="rates (depolarizing=0.01,readout=0.02) or a fake backend")
 parser.add_argument("--shots", type=int)
 parser.add_argument("--steps", type=int, default=40_000, help="the first learning_starts of them only refill the buffer")
 parser.add_argument("--seed", type=int, default=0)

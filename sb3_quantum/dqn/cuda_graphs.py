@@ -52,7 +52,8 @@ def capture(function: Callable[[], Any], device: th.device) -> Callable[[], Any]
         th.cuda.current_stream().wait_stream(stream)
         graph = th.cuda.CUDAGraph()
         gc.collect()  # an earlier model's graph, if it were freed during the capture, would spoil it
-        generator = th.cuda.default_generators[th.cuda.current_device()]
+        index = th.cuda.current_device()
+        generator = th.cuda.default_generators[index]
         untouched = generator.clone_state()
         try:
             with th.cuda.stream(stream), th.cuda.graph(graph, stream=stream):
@@ -63,7 +64,7 @@ def capture(function: Callable[[], Any], device: th.device) -> Callable[[], Any]
             raise RuntimeError(f"the capture failed: {error.__context__ or error}") from error
 
     def replay() -> Any:
-        with th.cuda.device(device):
+        with th.cuda.device(index):
             graph.replay()
         return outputs
 
@@ -96,10 +97,11 @@ class Graph:
         finally:
             start.restore()
 
-    def __call__(self, inputs: Any) -> Any:
+    def __call__(self, inputs: Any, tensors: Sequence[th.Tensor]) -> Any:
+        """:param tensors: those in ``inputs``, which take a while to find."""
         if self._work.needs_host():
             return self._work.eager(inputs)
-        self._inbox.fill(_tensors(inputs))
+        self._inbox.fill(tensors)
         for weight, gradient in self._gradients:  # an eager call puts others in their place
             weight.grad = gradient
         return self._replay()
@@ -108,7 +110,7 @@ class Graph:
         """Make one replay and one eager call from the same state, and keep the state after the eager one."""
         before = Snapshot.take(self._work, self._device)
         weights = [weight.detach().clone() for weight in self._work.weights()]
-        replayed_outputs = [output.clone() for output in _tensors(self(inputs))]
+        replayed_outputs = [output.clone() for output in _tensors(self(inputs, _tensors(inputs)))]
         replayed = Snapshot.take(self._work, self._device)
         if weights and all(map(th.equal, weights, self._work.weights())):
             raise GraphError("a replay did not move the weights")
@@ -160,7 +162,8 @@ class Graphed:
 
     def __call__(self, inputs: Any, constants: object) -> Any:
         """:param constants: all else that a recording would freeze. If they, a shape or an address change, it starts anew."""
-        shapes = [(tensor.shape, tensor.dtype, tensor.is_cpu) for tensor in _tensors(inputs)]
+        tensors = _tensors(inputs)
+        shapes = [(tensor.shape, tensor.dtype, tensor.is_cpu) for tensor in tensors]
         key = [constants, shapes, [(tensor.data_ptr(), tensor.requires_grad) for tensor in self._work.state()]]
         if key != self._key:
             self._key = key
@@ -171,7 +174,7 @@ class Graphed:
                 self._first_inputs.append(tree_map_only(th.Tensor, th.clone, inputs))
                 return self._work.eager(inputs)
             self._graph = Graph(self._work, self._vary(self._first_inputs), self._device)
-        return self._graph(inputs)
+        return self._graph(inputs, tensors)
 
 
 def _tensors(tree: Any) -> list[th.Tensor]:

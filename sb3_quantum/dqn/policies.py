@@ -23,6 +23,17 @@ class HybridQNetwork(DesignedValueNetwork, QNetwork):
 
 
 class DesignedDQNPolicy(DesignedPolicy, DQNPolicy):
+    """A DQN policy whose networks a design describes.
+
+    :param observation_space: the env's observations.
+    :param action_space: the env's actions.
+    :param lr_schedule: the learning rate for each share of the run that remains.
+    :param optimizer_class: a class, or a name such as ``"soap"``.
+    :param optimizer_kwargs: the optimizer's arguments, besides its learning rate.
+    :param options: the fields of the subclass's ``design_class``.
+    :raises ValueError: if an option is unknown or not valid, or if it would be ignored.
+    """
+
     q_net: HybridQNetwork
 
     def __init__(

@@ -33,6 +33,7 @@ class Runner:
         self.model = model
         self.failure: str | None = None
         self._circuits = quantum_layers(model)
+        self._device = model.policy.device  # with its index, which the model's own may lack
         self._update = Graphed(UpdateWork(model), model.device, _with_trial_rates)
         self._act = Graphed(ActWork(model), model.device)
 
@@ -76,7 +77,7 @@ class Runner:
             and vars(model)["cuda_graphs"]
             and self.failure is None
             and "capturable" in model.policy.optimizer.defaults
-            and all(layer.is_capturable_on(model.device) for layer in self._circuits)
+            and all(layer.is_capturable_on(self._device) for layer in self._circuits)
         )
 
     @contextmanager

@@ -104,7 +104,7 @@ def test_an_override_changes_one_key_and_leaves_the_rest():
     changed, original = load_setting("HYBRID_3c", PONG, changes), load_setting("hybrid_3c", PONG)
     assert changed.policy_kwargs == original.policy_kwargs | {"n_qubits": 8} and changed.hyperparams["learning_rate"] == 1e-4
     assert changed.env.rules == {"reward_scale": 3} and changed.learner == {"loss": "huber", "exploration_steps": 250_000}
-    assert load_setting("hybrid_fast", PONG, {"noop_max": 30}).env.rules == {"noop_max": 30}
+    assert load_setting("hybrid", PONG, {"noop_max": 30}).env.rules == {"reward_scale": 1, "noop_max": 30}
     in_text = load_setting("dqn", "CartPole-v1", {"policy_kwargs.activation_fn": "nn.Tanh"})
     assert in_text.section()["policy_kwargs"] == {"net_arch": [256, 256], "activation_fn": "nn.Tanh"}
 

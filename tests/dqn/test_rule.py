@@ -82,7 +82,11 @@ class Reference(BaseCallback):
             after = th.tensor(last.next_observation[None] / 255, dtype=th.float32)
             values = self.target.q_net(self.target.features_extractor(after))[0]
             chooser = self.online.q_net(self.online.features_extractor(after))[0] if self.model.double_q else values
-            target += discount * values[chooser.argmax()].item()
+            if self.model.munchausen:  # equation 2 of Vieillard et al.: the mean of Q - tau ln(pi) under the policy
+                policy = th.distributions.Categorical(logits=values / 0.03)
+                target += discount * (policy.probs @ values + 0.03 * policy.entropy()).item()
+            else:
+                target += discount * values[chooser.argmax()].item()
         whole_return, _, last = self.follow(time, env, STEPS)
         return max(target, whole_return) if self.model.return_floor and last.done and not last.timeout else target
 
@@ -92,7 +96,10 @@ class Reference(BaseCallback):
         targets = th.tensor([self.target_of(time, env) for time, env in batch])
         frames = th.tensor(np.array([step.observation for step in steps]) / 255, dtype=th.float32)
         q = self.online.q_net(self.online.train().features_extractor(frames))
-        errors = q[range(len(steps)), [step.action for step in steps]] - targets
+        actions = th.tensor([step.action for step in steps])
+        log_probabilities = th.distributions.Categorical(logits=q.detach() / 0.03).log_prob(actions)
+        targets += model.munchausen * (0.03 * log_probabilities).clip(-1, 0)
+        errors = q[range(len(steps)), actions] - targets
         losses = errors**2 if model.loss == "mse" else th.where(errors.abs() < 1, errors**2 / 2, errors.abs() - 0.5)
         loss = (losses * th.tensor(weights)).mean()
 
@@ -116,6 +123,7 @@ class Reference(BaseCallback):
         {"n_steps": 3, "double_q": True},
         {"loss": "huber", "max_grad_norm": 0.1},
         {"tau": 0.5},
+        {"munchausen": 0.9, "n_steps": 2},
         {"return_floor": True},
         {"priority_exponent": 0.7, "n_steps": 2},
         {"replay_buffer_class": ReplayBuffer},
@@ -168,3 +176,9 @@ def test_it_learns_the_true_values_from_pixels():
     q = model.q_net(model.policy.obs_to_tensor(np.array(screens))[0]).detach()
     np.testing.assert_allclose(q, [[0, 0.8**3], [0, 0.8**2], [0, 0.8], [0, 1]], atol=0.03)
     assert evaluate_policy(model, env, 8)[0] == 1
+
+
+@pytest.mark.parametrize("other", ["double_q", "return_floor"])
+def test_munchausen_refuses_the_options_that_it_would_clash_with(other):
+    with pytest.raises(ValueError, match=f"{other} would .* set munchausen to 0"):
+        small(munchausen=0.9, **{other: True})

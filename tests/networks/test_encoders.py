@@ -4,7 +4,14 @@ import torch as th
 from gymnasium import spaces
 from torch.nn import functional
 
-from sb3_quantum.networks.encoders import CompactEncoder, DifferenceConv, Foreground, MotionEncoder, _roll_on_device
+from sb3_quantum.networks.encoders import (
+    CompactEncoder,
+    DifferenceConv,
+    Foreground,
+    MotionEncoder,
+    SceneEncoder,
+    _roll_on_device,
+)
 
 
 def images(*shape):
@@ -19,7 +26,7 @@ def test_bytes_are_pooled_as_torch_pools_floats(shape, layout):
     frames[0] = 255
     pooled = Foreground(shape[0], shape[1] // 2, shape[2] // 2).eval()(frames)
     th.testing.assert_close(pooled, 4 * functional.avg_pool2d(frames / 255, 2))
-    for kind in (CompactEncoder, MotionEncoder):
+    for kind in (CompactEncoder, MotionEncoder, SceneEncoder):
         encoder = kind(images(*shape)).eval()
         th.testing.assert_close(encoder(frames), encoder(frames / 255), atol=1e-4, rtol=0)
 
@@ -42,6 +49,23 @@ def test_the_motion_encoder_ignores_place_and_shifts_only_in_updates():
     th.testing.assert_close(encoder.eval()(frames), features)
     pair = th.cat([frames, th.zeros_like(frames)])  # whose mean stays the same from batch to batch
     assert len({round(encoder.train()(pair)[0, 0].item(), 3) for _ in range(10)}) > 3
+
+
+def test_the_scene_encoder_adds_features_of_place_to_the_motion_encoders():
+    frames = th.zeros(1, 4, 200, 160, dtype=th.uint8)
+    frames[..., 90:96, 70:76] = th.randint(256, (4, 6, 6))
+    encoders = []
+    for kind in (MotionEncoder, SceneEncoder):
+        th.manual_seed(0)
+        encoders.append(kind(images(4, 200, 160)).eval())
+    motion, scene = encoders
+    features = scene(frames)
+    assert features.shape == (1, scene.features_dim)
+    th.testing.assert_close(features[:, :64], motion(frames))
+    assert (scene(frames.roll(8, 2)) - features)[:, 64:].abs().mean() > 0.1
+
+    maps = th.randn(3, 64, *scene.scene.kernel_size)
+    th.testing.assert_close(scene.scene(maps), functional.conv2d(maps, scene.scene.weight, scene.scene.bias).flatten(1))
 
 
 def test_the_motion_encoder_states_its_smallest_image():

@@ -96,3 +96,11 @@ def test_a_loaded_run_and_its_export_keep_the_optimizer(policy_kwargs, kind, tmp
     sq.export_agent(model, tmp_path / "agent", episodes=0, bare=True)
     for optimizer in (model.policy.optimizer, sq.load_agent(tmp_path / "agent").policy.optimizer):
         assert isinstance(optimizer, kind) and optimizer.defaults["eps"] == 0.01
+
+
+def test_a_wide_convolution_is_turned_along_its_filters_channels_and_window():
+    weight = th.nn.Parameter(th.randn(8, 64, 5, 5))
+    weight.grad = th.randn_like(weight)
+    optimizer = Soap([weight])
+    optimizer.step()
+    assert [len(basis) for basis in optimizer.state[weight]["bases"]] == [8, 64, 25]

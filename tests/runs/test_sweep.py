@@ -109,9 +109,10 @@ def test_a_stopped_sweep_says_whether_its_runs_saved(status, message, tmp_path, 
         launch.run_locally([Task([], tmp_path, 1)], RunOptions(), at_once=1, on_poll=ctrl_c_once_up)
 
 
-def test_a_run_with_an_unsound_floor_leaves_no_folder(tmp_path):
-    options = ["--set", "sticky_actions=0.25", "--set", "n_envs=1", "--steps", 8, "--eval-every", 100, "--tensorboard"]
-    assert command("train", "hybrid_fast", "--env", PONG, "--out", tmp_path / "run", *options) == 2
+def test_a_run_with_an_unsound_floor_leaves_no_folder(tmp_path, capsys):
+    options = ["--set", "sticky_actions=0.25", "--set", "return_floor=true", "--eval-every", 100, "--tensorboard"]
+    assert command("train", "hybrid", "--env", PONG, "--steps", 8, "--out", tmp_path / "run", *options) == 2
+    assert "take luck for skill" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
 
 

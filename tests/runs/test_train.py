@@ -58,11 +58,7 @@ def test_kill_9_even_in_a_save_changes_no_bit(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("setting", "env_id", "changes"),
     [
-        (
-            "hybrid_fast",
-            PONG,
-            {"n_envs": 1, "sticky_actions": 0.25, "noop_max": 30, "policy_kwargs.shots": 10, "return_floor": False},
-        ),
+        ("hybrid_fast", PONG, {"n_envs": 1, "policy_kwargs.shots": 10}),
         ("classical_fast", BREAKOUT, {"n_envs": 1, "learning_rate": 1e-3}),
     ],
 )

@@ -8,7 +8,7 @@ import numpy as np
 import torch as th
 
 from sb3_quantum.quantum.compile.angles import AffineMap
-from sb3_quantum.quantum.compile.programs import Program
+from sb3_quantum.quantum.compile.programs import END_ROTATION, FIRST_ROTATION, PHASE_MASK, X_MASK, Z_MASK, Program
 from sb3_quantum.quantum.constants import Constant
 
 PAULIS = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
@@ -23,7 +23,8 @@ class TorchKernels:
         self._program = program
         self._angles = AffineMap(program.source, program.scale, program.offset)
         # A table of each block's rotations. Short runs are padded with a further rotation, by 0.
-        first, end = program.blocks[:, 3:4], program.blocks[:, 4:5]
+        first = program.blocks[:, [FIRST_ROTATION]]
+        end = program.blocks[:, [END_ROTATION]]
         slots = first + np.arange((end - first).max(initial=1))
         runs = np.where(slots < end, slots, len(program.axis))
         self._runs = Constant(runs)
@@ -94,7 +95,7 @@ class TorchKernels:
 
     def _x_and_z(self, block: int, state: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """A block's X times the state, and the diagonal of its Z."""
-        x_mask, z_mask, phase_mask = self._program.blocks[block, :3].tolist()
+        x_mask, z_mask, phase_mask = self._program.blocks[block, [X_MASK, Z_MASK, PHASE_MASK]].tolist()
         return self._sign(phase_mask, state) * self._flip(x_mask, state), self._sign(z_mask, state)
 
     def _apply_term(self, term: int, state: th.Tensor) -> tuple[int, th.Tensor]:

@@ -4,7 +4,9 @@ Method: that of the CPU's kernels, on the same Program. Each Triton program hold
 reaches an amplitude's partner with ``tl.gather``. Gradients are written by sample, with no atomics, so they are
 reproducible. Cost: (blocks + terms) * 2^n per sample. Memory: nothing but the inputs and the gradients.
 
-These kernels are checked in Triton's interpreter and compiled for an H100 by the tests. They have not run on a GPU.
+The tables ``blocks`` and ``terms`` have the columns that ``compile/programs.py`` names. A row of ``gates`` is a rotation's
+axis and source, and a row of ``affine`` is its scale and offset. A run of rotations is multiplied out as a quaternion.
+Without a GPU, the tests run these kernels in Triton's interpreter and compile them for an H100.
 """
 
 from typing import Any
@@ -52,7 +54,8 @@ def _quaternion(
     y = x
     z = x
     for gate in range(first, end):
-        half, axis = _half_angle(gate, gates, affine, row, weights, n_columns), tl.load(gates + 2 * gate)
+        half = _half_angle(gate, gates, affine, row, weights, n_columns)
+        axis = tl.load(gates + 2 * gate)
         c, s = tl.cos(half), tl.sin(half)
         i, j, k = tl.where(axis == 0, s, 0.0), tl.where(axis == 1, s, 0.0), tl.where(axis == 2, s, 0.0)
         w, x, y, z = (
@@ -175,8 +178,10 @@ def backward(
     total = tl.zeros((WIDTH,), tl.float32)
     for step in range(n_blocks):
         block = blocks + 6 * (n_blocks - 1 - step)
-        x_mask, phase_mask = tl.load(block), tl.load(block + 2)
-        first, end = tl.load(block + 3), tl.load(block + 4)
+        x_mask = tl.load(block)
+        phase_mask = tl.load(block + 2)
+        first = tl.load(block + 3)
+        end = tl.load(block + 4)
         side = _sign(index & tl.load(block + 1))
         a, b = _flip(index, re, im, x_mask, phase_mask)
         # The gradients of imagined rotations after the block, carried back through its run as a vector.
@@ -185,7 +190,8 @@ def backward(
         tz = tl.sum(side * (adj_re * im - adj_im * re))
         for back in range(end - first):
             gate = end - 1 - back
-            axis, source = tl.load(gates + 2 * gate), tl.load(gates + 2 * gate + 1)
+            axis = tl.load(gates + 2 * gate)
+            source = tl.load(gates + 2 * gate + 1)
             gradient = tl.where(axis == 0, tx, tl.where(axis == 1, ty, tz))
             total += tl.where(sources == source, tl.load(affine + 2 * gate) * gradient, 0.0)
             angle = 2.0 * _half_angle(gate, gates, affine, row, weights, n_columns)
