@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-MOST_DEPTH = 100
+MAX_DEPTH = 100
 # The file that holds a cgroup's memory limit, by controller. Version 2 of cgroups names no controller.
 CGROUP_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
@@ -101,12 +101,12 @@ def require_small(what: object, data: object, most_values: int) -> None:
     :param what: the data's name or file, for the error message.
     :param data: nested lists and mappings.
     :param most_values: the most values that all levels together may hold.
-    :raises ValueError: if it holds more, or is nested more than ``MOST_DEPTH`` levels deep.
+    :raises ValueError: if it holds more, or is nested more than ``MAX_DEPTH`` levels deep.
     """
     # Walk breadth first, and count each level before it is gathered.
     level = [data]
     count = 1
-    for _ in range(MOST_DEPTH):
+    for _ in range(MAX_DEPTH):
         containers = [each for each in level if isinstance(each, Mapping | list)]
         count += sum(map(len, containers))
         if count > most_values:
@@ -116,7 +116,7 @@ def require_small(what: object, data: object, most_values: int) -> None:
             level += container.values() if isinstance(container, Mapping) else container
         if not level:
             return
-    raise ValueError(f"{what} is nested more than {MOST_DEPTH} levels deep")
+    raise ValueError(f"{what} is nested more than {MAX_DEPTH} levels deep")
 
 
 def available_memory() -> int:

@@ -16,17 +16,17 @@ from sb3_quantum import checks
 Check: TypeAlias = Callable[[str, Any], Any]
 Table: TypeAlias = Mapping[str, Check]
 
-MOST_STEPS = 10**12
-MOST_SEED = 2**32 - 1  # NumPy's
-MOST_ENVS = 1_024
-MOST_STACKED = 64  # frames stacked or skipped
-MOST_NOOPS = 1_000
-MOST_THREADS = 1_024
-MOST_UNITS = 16_384
-MOST_HIDDEN_LAYERS = 32
-MOST_MLP_WEIGHTS = 100_000_000
-MOST_CRITICS = 32
-MOST_QUANTILES = 1_000  # the loss holds their square for each sample
+MAX_STEPS = 10**12
+MAX_SEED = 2**32 - 1  # NumPy's
+MAX_ENVS = 1_024
+MAX_STACKED = 64  # frames stacked or skipped
+MAX_NOOPS = 1_000
+MAX_THREADS = 1_024
+MAX_UNITS = 16_384
+MAX_HIDDEN_LAYERS = 32
+MAX_MLP_WEIGHTS = 100_000_000
+MAX_CRITICS = 32
+MAX_QUANTILES = 1_000  # the loss holds their square for each sample
 
 
 def checked(options: Mapping[str, Any], table: Table, prefix: str = "") -> dict[str, Any]:
@@ -99,12 +99,12 @@ def _betas(name: str, value: Any) -> list[float]:
 
 def _widths(name: str, value: Any) -> list[int]:
     """Check the widths of an MLP's hidden layers."""
-    if not (isinstance(value, list | tuple) and len(value) <= MOST_HIDDEN_LAYERS):
-        raise ValueError(f"{name} must list the widths of at most {MOST_HIDDEN_LAYERS} layers, not {value!r:.60}")
+    if not (isinstance(value, list | tuple) and len(value) <= MAX_HIDDEN_LAYERS):
+        raise ValueError(f"{name} must list the widths of at most {MAX_HIDDEN_LAYERS} layers, not {value!r:.60}")
     widths = [units(name, width) for width in value]
     n_weights = sum(n_in * n_out for n_in, n_out in pairwise(widths))
-    if n_weights > MOST_MLP_WEIGHTS:
-        raise ValueError(f"{name} makes {n_weights:,} weights, and can make at most {MOST_MLP_WEIGHTS:,}")
+    if n_weights > MAX_MLP_WEIGHTS:
+        raise ValueError(f"{name} makes {n_weights:,} weights, and can make at most {MAX_MLP_WEIGHTS:,}")
     return widths
 
 
@@ -146,25 +146,25 @@ def list_of(check: Check) -> Check:
 
 def _frameskip(name: str, value: Any) -> int | list[int]:
     """Check ALE's ``frameskip``: a number of frames, or the two ends of a range."""
-    frames = integer(1, MOST_STACKED)
+    frames = integer(1, MAX_STACKED)
     return list_of(frames)(name, value) if isinstance(value, list) else frames(name, value)
 
 
 fraction: Check = partial(checks.number, maximum=1)
 positive: Check = partial(checks.number, positive=True)
 signed: Check = partial(checks.number, minimum=-1e6, maximum=1e6)
-steps = integer(1, MOST_STEPS)  # a length or an interval
-step = integer(0, MOST_STEPS)  # a point in a run
-seed = integer(0, MOST_SEED)
-units = integer(1, MOST_UNITS)  # the width of a layer
+steps = integer(1, MAX_STEPS)  # a length or an interval
+step = integer(0, MAX_STEPS)  # a point in a run
+seed = integer(0, MAX_SEED)
+units = integer(1, MAX_UNITS)  # the width of a layer
 
 # The arguments of all algorithms. An argument has the same range in each algorithm that takes it.
 HYPERPARAMS: Table = {
     "buffer_size": integer(1, 1e9),
     "gradient_steps": integer(-1, 1e6),
-    "sde_sample_freq": integer(-1, MOST_STEPS),
+    "sde_sample_freq": integer(-1, MAX_STEPS),
     "learning_starts": step,
-    "top_quantiles_to_drop_per_net": integer(0, MOST_QUANTILES),
+    "top_quantiles_to_drop_per_net": integer(0, MAX_QUANTILES),
     "max_grad_norm": _max_grad_norm,
     "train_freq": _train_freq,
     "target_entropy": _target_entropy,
@@ -188,8 +188,8 @@ HYPERPARAMS: Table = {
 POLICY: Table = {
     "net_arch": optional(_net_arch),
     "critic_arch": _widths,
-    "n_critics": integer(1, MOST_CRITICS),
-    "n_quantiles": integer(1, MOST_QUANTILES),
+    "n_critics": integer(1, MAX_CRITICS),
+    "n_quantiles": integer(1, MAX_QUANTILES),
     "lstm_hidden_size": integer(1, 2_048),
     "n_lstm_layers": integer(1, 8),
     "log_std_init": partial(checks.number, minimum=-20, maximum=20),
@@ -221,7 +221,7 @@ BUFFER: Table = {
 }
 
 # The arguments of `gym.make`, of SB3's `AtariWrapper` and of `VecNormalize`.
-ENV: Table = {"max_episode_steps": optional(integer(-1, MOST_STEPS))}
+ENV: Table = {"max_episode_steps": optional(integer(-1, MAX_STEPS))}
 ATARI_ENV: Table = {
     **ENV,
     "frameskip": _frameskip,
@@ -230,8 +230,8 @@ ATARI_ENV: Table = {
     **_each(checks.flag, "full_action_space", "continuous"),
 }
 ATARI_WRAPPER: Table = {
-    "noop_max": integer(0, MOST_NOOPS),
-    "frame_skip": integer(1, MOST_STACKED),
+    "noop_max": integer(0, MAX_NOOPS),
+    "frame_skip": integer(1, MAX_STACKED),
     "screen_size": integer(1, 1_024),
     "action_repeat_probability": fraction,
     **_each(checks.flag, "terminal_on_life_loss", "clip_reward"),

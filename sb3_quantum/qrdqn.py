@@ -8,7 +8,7 @@ from sb3_contrib.qrdqn.policies import QRDQNPolicy, QuantileNetwork
 from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_quantum import checks
-from sb3_quantum.limits import MOST_QUANTILES
+from sb3_quantum.limits import MAX_QUANTILES
 from sb3_quantum.networks.designs import Design, QuantumCnnDesign, QuantumMlpDesign
 from sb3_quantum.networks.optimizer import OptimizerChoice
 from sb3_quantum.networks.policy import DesignedPolicy, DesignedValueNetwork
@@ -51,7 +51,7 @@ class DesignedQRDQNPolicy(DesignedPolicy, QRDQNPolicy):
         **options: Any,
     ) -> None:
         self._set_design(options)
-        n_quantiles = checks.integer("n_quantiles", n_quantiles, maximum=MOST_QUANTILES)
+        n_quantiles = checks.integer("n_quantiles", n_quantiles, maximum=MAX_QUANTILES)
         QRDQNPolicy.__init__(self, observation_space, action_space, lr_schedule, n_quantiles, net_arch=[])
         self._set_optimizer(self.quantile_net, lr_schedule, optimizer_class, optimizer_kwargs)
 

@@ -16,7 +16,7 @@ from scipy import stats
 Scores: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
 
 RESAMPLES = 10_000
-FEWEST_SEEDS = 3  # the widest interval of two seeds, from one to the other, holds the truth only half the time
+MIN_SEEDS = 3  # the widest interval of two seeds, from one to the other, holds the truth only half the time
 ENOUGH_SEEDS = 10  # with fewer, the mean's 95% interval holds the truth less than 90% of the time
 NUMBERS_AT_ONCE = 4_000_000  # bounds the memory of the resamples
 
@@ -163,7 +163,7 @@ def _bootstrap(
     """
     seeds = min(map(len, samples), default=0)
     value = float(statistic(*samples)) if seeds else math.nan
-    if seeds < FEWEST_SEEDS:
+    if seeds < MIN_SEEDS:
         return Estimate(value, math.nan, math.nan, seeds)
     numbers_per_resample = max(working_size, sum(map(len, samples)))
     low, high = stats.bootstrap(

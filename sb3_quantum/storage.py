@@ -18,8 +18,8 @@ from typing import Any
 from sb3_quantum import checks
 
 REPLACE_ATTEMPTS = 50  # a tenth of a second apart
-MOST_JSON_BYTES = 2**27  # the largest circuit takes a third of this
-MOST_JSON_VALUES = 5_000_000
+MAX_JSON_BYTES = 2**27  # the largest circuit takes a third of this
+MAX_JSON_VALUES = 5_000_000
 # The packages whose versions are recorded with every result.
 PACKAGES = (
     "sb3-quantum",
@@ -126,16 +126,16 @@ def read_json(path: Path) -> dict[str, Any]:
 
     :param path: the file to read.
     :return: the object. Its keys and values are not checked.
-    :raises ValueError: if the file holds anything else, or is beyond ``MOST_JSON_BYTES`` or ``MOST_JSON_VALUES``.
+    :raises ValueError: if the file holds anything else, or is beyond ``MAX_JSON_BYTES`` or ``MAX_JSON_VALUES``.
     """
-    content = read_at_most(path, MOST_JSON_BYTES)
+    content = read_at_most(path, MAX_JSON_BYTES)
     try:
         data = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: it is not JSON ({error})") from error
     if not isinstance(data, dict):
         raise ValueError(f"{path} is damaged: it holds no JSON object")
-    checks.require_small(path, data, MOST_JSON_VALUES)
+    checks.require_small(path, data, MAX_JSON_VALUES)
     return data
 
 

@@ -13,7 +13,7 @@ from qiskit_ibm_runtime.utils.backend_decoder import configuration_from_server_d
 
 QUEUED, DONE, CANCELLED = ({"status": status} for status in ("Queued", "Completed", "Cancelled"))
 TOO_LONG = {"status": "Cancelled", "reason": "Ran too long", "reason_code": 1305}
-MOST_POLLS = 1_000
+MAX_POLLS = 1_000
 LOST = RequestsApiError("Connection reset")
 
 
@@ -69,7 +69,7 @@ class Service:
 
     def job_get(self, job_id, **_):
         self.polls += 1
-        if self.polls > MOST_POLLS:
+        if self.polls > MAX_POLLS:
             pytest.fail(f"{job_id} would be waited for without end")
         answer = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
         if isinstance(answer, BaseException):

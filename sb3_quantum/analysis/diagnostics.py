@@ -26,7 +26,7 @@ from sb3_quantum.quantum.layer import QuantumLayer
 Result = TypeVar("Result")
 
 STATES = 256  # the states of the episode that the spectrum and the effective dimension use
-FEWEST_SAMPLES = 10  # a measure that could afford fewer samples, steps or states is left out
+MIN_SAMPLES = 10  # a measure that could afford fewer samples, steps or states is left out
 WORK_PER_MEASURE = 2e10  # updates of an amplitude; this many take a few seconds
 RUNS_PER_GRADIENT = 4  # a gradient costs about as much as this many runs of the circuit
 
@@ -226,7 +226,7 @@ class _Budget:
         passes = len(lowered.blocks) + 3 * lowered.n_qubits
         work_per_run = passes * 2**lowered.n_qubits
         affordable = int(WORK_PER_MEASURE / (runs_each * work_per_run))
-        if requested is None and affordable < min(FEWEST_SAMPLES, wanted):
+        if requested is None and affordable < min(MIN_SAMPLES, wanted):
             raise ValueError(f"It would take too long on {lowered.n_qubits} qubits. Its own function has no such limit.")
         self.samples[field] = requested or min(wanted, affordable)
         return self.samples[field]

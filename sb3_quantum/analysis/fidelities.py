@@ -17,7 +17,7 @@ from sb3_quantum.quantum.readout import Probabilities
 from sb3_quantum.quantum.simulators.statevector import StatevectorEngine
 
 BINS = 75  # as in Sim et al.
-MOST_BINS = 1_000_000
+MAX_BINS = 1_000_000
 
 
 def expressibility(
@@ -47,7 +47,7 @@ def expressibility(
     :raises ValueError: if the circuit has amplitude encoding or does not fit in memory, or an argument is malformed.
     """
     samples = checked_samples(samples)
-    bins = checks.integer("bins", bins, minimum=2, maximum=MOST_BINS)
+    bins = checks.integer("bins", bins, minimum=2, maximum=MAX_BINS)
     observed = fidelities(layer, *draw_pairs(layer, samples, seed, inputs, weight_init))
 
     # Empty bins add nothing to the divergence.

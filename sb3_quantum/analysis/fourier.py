@@ -16,7 +16,7 @@ from sb3_quantum.quantum.compile.formulas import affine_parts, angle_formula
 from sb3_quantum.quantum.layer import QuantumLayer
 
 Head: TypeAlias = Callable[[th.Tensor], th.Tensor]  # an affine map of the circuit's outputs, (B, n_outputs) -> (B, n_values)
-MOST_HARMONICS = 256
+MAX_HARMONICS = 256
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def harmonics(layer: QuantumLayer) -> tuple[float, int]:
 
     :param layer: the circuit.
     :return: the fundamental frequency, of which all others are multiples, and the highest multiple.
-    :raises ValueError: if there is no input, an angle is not affine in one input, or there are over ``MOST_HARMONICS``.
+    :raises ValueError: if there is no input, an angle is not affine in one input, or there are over ``MAX_HARMONICS``.
     """
     factors = _input_factors(layer)
     every_factor = {factor for input_factors in factors.values() for factor in input_factors}
@@ -83,13 +83,13 @@ def harmonics(layer: QuantumLayer) -> tuple[float, int]:
 
     # The fundamental is the factors' greatest common divisor, found by writing their ratios as fractions.
     smallest = min(every_factor)
-    ratios = {factor: Fraction(factor / smallest).limit_denominator(MOST_HARMONICS) for factor in every_factor}
+    ratios = {factor: Fraction(factor / smallest).limit_denominator(MAX_HARMONICS) for factor in every_factor}
     fundamental = smallest / math.lcm(*(ratio.denominator for ratio in ratios.values()))
     highest = max(sum(input_factors) for input_factors in factors.values())
     n_harmonics = round(highest / fundamental)
     is_periodic = all(math.isclose(factor, smallest * ratio, rel_tol=1e-6) for factor, ratio in ratios.items())
-    if not is_periodic or n_harmonics > MOST_HARMONICS:
-        raise ValueError(f"The factors of the inputs in the gates' angles share no period of up to {MOST_HARMONICS} harmonics")
+    if not is_periodic or n_harmonics > MAX_HARMONICS:
+        raise ValueError(f"The factors of the inputs in the gates' angles share no period of up to {MAX_HARMONICS} harmonics")
     return fundamental, n_harmonics
 
 

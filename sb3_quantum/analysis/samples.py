@@ -14,7 +14,7 @@ from sb3_quantum.quantum.weights import WEIGHT_INITS
 Inputs: TypeAlias = th.Tensor | np.ndarray
 
 SAMPLES = 5_000  # as in Sim et al.
-MOST_SAMPLES = 1_000_000
+MAX_SAMPLES = 1_000_000
 NUMBERS_AT_ONCE = 2**22  # in one batch's results
 
 
@@ -44,8 +44,8 @@ def checked_seed(seed: int) -> int:
 
 
 def checked_samples(samples: int) -> int:
-    """Return ``samples``, or raise a ``ValueError`` if it is not an integer from 1 to ``MOST_SAMPLES``."""
-    return checks.integer("samples", samples, maximum=MOST_SAMPLES)
+    """Return ``samples``, or raise a ``ValueError`` if it is not an integer from 1 to ``MAX_SAMPLES``."""
+    return checks.integer("samples", samples, maximum=MAX_SAMPLES)
 
 
 def checked_inputs(layer: QuantumLayer, inputs: Inputs) -> th.Tensor:

@@ -13,7 +13,7 @@ from sb3_quantum.runs.options import RunOptions
 if TYPE_CHECKING:
     from sb3_quantum.config.run_config import RunConfig
 
-MOST_SEEDS = 10_000
+MAX_SEEDS = 10_000
 
 Setting = Annotated[str, Argument(help="A shipped name (see `sb3-quantum settings`), or a YAML file.")]
 Steps = Annotated[str | None, Option(metavar="N", help="Agent steps in all, such as 400000 or 2.5e6. Default: as set.")]
@@ -117,7 +117,7 @@ def parse_seeds(text: str) -> list[int]:
 
     :param text: a count (``5`` is the seeds 0 to 4), a range (``3-5``), or a list of seeds and ranges (``1,7``).
     :return: the seeds.
-    :raises ValueError: if the text is malformed, or names more than ``MOST_SEEDS`` seeds.
+    :raises ValueError: if the text is malformed, or names more than ``MAX_SEEDS`` seeds.
     """
     text = text.replace(" ", "")
     if not re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*,?", text):
@@ -130,8 +130,8 @@ def parse_seeds(text: str) -> list[int]:
         last = int(span.split("-")[-1])
         if last < first:
             raise ValueError(f"The range {span} in --seeds runs backwards")
-        if len(seeds) + last - first >= MOST_SEEDS:
-            raise ValueError(f"--seeds can name at most {MOST_SEEDS:,} seeds")
+        if len(seeds) + last - first >= MAX_SEEDS:
+            raise ValueError(f"--seeds can name at most {MAX_SEEDS:,} seeds")
         seeds += range(first, last + 1)
     return seeds
 

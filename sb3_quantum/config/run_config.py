@@ -11,7 +11,7 @@ from sb3_quantum.config.schedules import SCHEDULED
 from sb3_quantum.config.yaml_files import OBJECT_MARK, expression_as_data
 from sb3_quantum.dqn.options import OPTIONS
 from sb3_quantum.envs.recipe import EnvRecipe
-from sb3_quantum.limits import MOST_ENVS, MOST_STACKED
+from sb3_quantum.limits import MAX_ENVS, MAX_STACKED
 from sb3_quantum.networks.circuit_json import fingerprint
 from sb3_quantum.plain import Component, Frozen, Options, thaw
 
@@ -27,7 +27,7 @@ ZOO_KEYS = (
     "env_kwargs",
     "monitor_kwargs",
 )
-MOST_COMPONENTS = 32  # wrappers or callbacks
+MAX_COMPONENTS = 32  # wrappers or callbacks
 # The checks on a stored circuit.
 CIRCUIT_KEYS: limits.Table = {
     "n_qubits": checks.integer,
@@ -97,7 +97,7 @@ class RunConfig(Frozen):
             wrappers=_components(section, "env_wrapper"),
             vec_wrappers=_components(section, "vec_env_wrapper"),
             normalize=_normalize_kwargs(section),
-            frame_stack=None if frame_stack is None else checks.integer("frame_stack", frame_stack, maximum=MOST_STACKED),
+            frame_stack=None if frame_stack is None else checks.integer("frame_stack", frame_stack, maximum=MAX_STACKED),
             packages=tuple(packages),
         )
         return cls(
@@ -108,7 +108,7 @@ class RunConfig(Frozen):
             hyperparams={key: value for key, value in section.items() if key not in (*ZOO_KEYS, "policy", "policy_kwargs")},
             learner=next((callback.kwargs for callback in callbacks if callback.name == TAKEOVER), None),
             callbacks=tuple(callback for callback in callbacks if callback.name != TAKEOVER),
-            n_envs=checks.integer("n_envs", section.get("n_envs", 1), maximum=MOST_ENVS),
+            n_envs=checks.integer("n_envs", section.get("n_envs", 1), maximum=MAX_ENVS),
             **others,
         )
 
@@ -242,8 +242,8 @@ def _components(section: Options, key: str) -> tuple[Component, ...]:
     entries = section.get(key) or []
     if not isinstance(entries, list | tuple):
         entries = [entries]
-    if len(entries) > MOST_COMPONENTS:
-        raise ValueError(f"{key} can have at most {MOST_COMPONENTS} entries, not {len(entries):,}")
+    if len(entries) > MAX_COMPONENTS:
+        raise ValueError(f"{key} can have at most {MAX_COMPONENTS} entries, not {len(entries):,}")
     components = []
     for entry in entries:
         if isinstance(entry, str):

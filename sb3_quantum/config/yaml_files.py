@@ -12,8 +12,8 @@ import yaml
 from sb3_quantum import checks, storage
 from sb3_quantum.config.names import names_a_class
 
-MOST_YAML_BYTES = 2**20
-MOST_YAML_VALUES = 100_000
+MAX_YAML_BYTES = 2**20
+MAX_YAML_VALUES = 100_000
 PYTHON_TAG = "tag:yaml.org,2002:python/"
 OBJECT_MARK = "!"  # begins the text that stands for a Python object
 # The keys whose text Zoo evaluates as Python.
@@ -37,8 +37,8 @@ class Loader(yaml.SafeLoader):
         """Resolve the merge keys, ``<<``, of a mapping."""
         super().flatten_mapping(node)
         vars(node)["merged"] = True  # from here on, keys may repeat those that `<<` brought in
-        if len(node.value) > MOST_YAML_VALUES:  # PyYAML up to 6.0.3 keeps the repeats, which double with each level
-            raise ValueError(f"`<<` brings in more than {MOST_YAML_VALUES:,} keys")
+        if len(node.value) > MAX_YAML_VALUES:  # PyYAML up to 6.0.3 keeps the repeats, which double with each level
+            raise ValueError(f"`<<` brings in more than {MAX_YAML_VALUES:,} keys")
 
     def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
         """Build an integer. YAML 1.1 would read a leading zero as octal, and ``1:30`` in base 60; here that stays text."""
@@ -82,16 +82,16 @@ def read_yaml(path: Path, loader: type[Loader] = Loader) -> dict[str, Any]:
     :param path: the file to read.
     :param loader: :class:`Loader` for a setting, or :class:`SavedFileLoader` for a file that RL Zoo has saved.
     :return: the mapping.
-    :raises ValueError: if the file holds anything else, or is beyond ``MOST_YAML_BYTES`` or ``MOST_YAML_VALUES``.
+    :raises ValueError: if the file holds anything else, or is beyond ``MAX_YAML_BYTES`` or ``MAX_YAML_VALUES``.
     """
-    content = storage.read_at_most(path, MOST_YAML_BYTES)
+    content = storage.read_at_most(path, MAX_YAML_BYTES)
     try:
         data = yaml.load(content, loader)
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         raise ValueError(f"{path} is not valid, plain YAML: {error}") from error
     if not isinstance(data, dict):
         raise ValueError(f"{path} must hold a YAML mapping, not a {type(data).__name__}")
-    checks.require_small(path, data, MOST_YAML_VALUES)
+    checks.require_small(path, data, MAX_YAML_VALUES)
     return data
 
 
@@ -128,7 +128,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         except (yaml.YAMLError, ValueError, RecursionError) as error:
             assignment = f"{key}={value}"
             raise ValueError(f"The value in {assignment!r:.200} is not valid YAML: {error}") from error
-        checks.require_small(key, result[key], MOST_YAML_VALUES)
+        checks.require_small(key, result[key], MAX_YAML_VALUES)
     return result
 
 

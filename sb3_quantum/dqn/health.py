@@ -24,7 +24,7 @@ PROBE_SIZE = 128
 DEAD_LIVE_SHARE = 0.005
 DEAD_Q_SPREAD = 1e-6  # relative to the size of Q: a few float32 roundings
 RUNAWAY_LATENT = 3 * math.pi
-MOST_LATENTS_RECORDED = 256
+MAX_LATENTS_RECORDED = 256
 
 FAULTS = {
     "dead": "the network has died: {live_units:.1%} of its features vary, and Q varies by {q_spread:.2g} across states",
@@ -59,7 +59,7 @@ def measure(network: HybridQNetwork, observations: PyTorchObs) -> dict[str, Any]
         "runaway": circuit is not None and signs["latent_max"] > RUNAWAY_LATENT,
     }
     signs["faults"] = [fault for fault, present in found.items() if present]
-    if latents.shape[1] <= MOST_LATENTS_RECORDED:
+    if latents.shape[1] <= MAX_LATENTS_RECORDED:
         signs["latents"] = np.quantile(latents.cpu().double().numpy(), [0, 0.5, 1], axis=0).round(3).tolist()
     return signs
 

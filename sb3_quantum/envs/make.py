@@ -12,7 +12,7 @@ from sb3_quantum import checks
 from sb3_quantum.envs.protocol import FRAME_STACK, AtariProtocol
 from sb3_quantum.envs.stacking import speed_up_stacking
 from sb3_quantum.envs.threaded import threaded_emulators
-from sb3_quantum.limits import MOST_ENVS
+from sb3_quantum.limits import MAX_ENVS
 
 
 def make_env(
@@ -40,7 +40,7 @@ def make_env(
     :raises ValueError: for an unknown id or option, or a game that skips frames by itself.
     """
     require_registered(env_id)
-    n_envs = checks.integer("n_envs", n_envs, maximum=MOST_ENVS)
+    n_envs = checks.integer("n_envs", n_envs, maximum=MAX_ENVS)
     render_mode = render_mode or ("rgb_array" if n_envs == 1 else None)
     venv = make_vec_env(
         env_id,

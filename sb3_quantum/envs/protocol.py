@@ -12,7 +12,7 @@ from stable_baselines3.common.env_util import unwrap_wrapper
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_quantum import checks
-from sb3_quantum.limits import MOST_NOOPS
+from sb3_quantum.limits import MAX_NOOPS
 
 FRAMES_PER_STEP = 4
 FRAME_STACK = 4
@@ -46,7 +46,7 @@ class Rules:
 
     def __post_init__(self) -> None:
         self.reward_scale = checks.number("reward_scale", self.reward_scale, positive=True)
-        self.noop_max = checks.integer("noop_max", self.noop_max, minimum=0, maximum=MOST_NOOPS)
+        self.noop_max = checks.integer("noop_max", self.noop_max, minimum=0, maximum=MAX_NOOPS)
         self.sticky_actions = checks.number("sticky_actions", self.sticky_actions, maximum=1)
         self.life_penalty = checks.number("life_penalty", self.life_penalty)
         checks.flag("clip_reward", self.clip_reward)

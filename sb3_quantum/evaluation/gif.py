@@ -13,7 +13,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from sb3_quantum import checks, storage
 from sb3_quantum.evaluation.trace import TracedStep, action_names, trace_episode
 
-MOST_STEPS = 5_000  # a frame takes 0.25 MB until the file is written
+MAX_STEPS = 5_000  # a frame takes 0.25 MB until the file is written
 FRAME_MILLISECONDS = 50
 PALETTE_SIZE = 127
 TRANSPARENT = PALETTE_SIZE  # the first index after the palette's colours
@@ -76,7 +76,7 @@ def write_gif(
     """
     if Path(path).suffix.lower() != ".gif":
         raise ValueError(f"{path} must end in .gif")
-    steps = int(checks.number("steps", checks.integer("steps", steps), minimum=1, maximum=MOST_STEPS))
+    steps = int(checks.number("steps", checks.integer("steps", steps), minimum=1, maximum=MAX_STEPS))
     episode = list(islice(trace_episode(model, seed=seed, epsilon=epsilon, protocol=protocol), steps))
     actions = action_names(model)
     scores = np.cumsum([0.0] + [step.reward for step in episode])  # before each step, and after the last

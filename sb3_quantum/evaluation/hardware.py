@@ -16,7 +16,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from sb3_quantum import checks
 from sb3_quantum.evaluation.job_file import JobFile
 from sb3_quantum.evaluation.player import Episode, Player, observations
-from sb3_quantum.evaluation.scores import MOST_EPISODES, watch_ideal_episodes
+from sb3_quantum.evaluation.scores import MAX_EPISODES, watch_ideal_episodes
 from sb3_quantum.evaluation.trace import q_values
 from sb3_quantum.networks.parts import acting_circuit
 from sb3_quantum.quantum.backends.cost import SHOTS_PER_JOB, Cost
@@ -24,7 +24,7 @@ from sb3_quantum.quantum.backends.engine import BackendEngine
 from sb3_quantum.quantum.backends.jobs import JobQueue
 from sb3_quantum.quantum.layer import QuantumLayer, made_ideal, seeded_shots
 
-MOST_STATES = 5_000
+MAX_STATES = 5_000
 RESAMPLES = 2_000
 
 
@@ -133,9 +133,9 @@ def compare_on_backend(
     agent_layer = acting_circuit(model)
     if agent_layer is None:
         raise ValueError("This agent has no circuit, so there is nothing to run on a backend")
-    states = checks.integer("states", states, minimum=2, maximum=MOST_STATES)
+    states = checks.integer("states", states, minimum=2, maximum=MAX_STATES)
     shots = checks.integer("shots", shots, maximum=SHOTS_PER_JOB)
-    episodes = checks.integer("episodes", episodes, maximum=MOST_EPISODES)
+    episodes = checks.integer("episodes", episodes, maximum=MAX_EPISODES)
     player = Player(model, epsilon, seed, protocol)
 
     # A copy of the agent's circuit runs on the backend. Its cost is checked before any episode is played.

@@ -24,7 +24,7 @@ from sb3_quantum.quantum.layer import QuantumLayer, made_ideal, quantum_layers, 
 FILE_NAME = "evaluations.jsonl"
 FORMAT_VERSION = 2
 EPISODES_AT_ONCE = 16  # the batch that fills one tile of the circuit's kernels
-MOST_EPISODES = 1_000_000
+MAX_EPISODES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ def evaluate(
     :raises JobError: if a backend's job fails. The error has the same note.
     """
     player = Player(model, epsilon, seed, protocol)
-    episodes = checks.integer("episodes", episodes, maximum=MOST_EPISODES)
+    episodes = checks.integer("episodes", episodes, maximum=MAX_EPISODES)
     is_ideal = all(layer.is_ideal for layer in quantum_layers(model))
     compare_with_ideal = not is_ideal and isinstance(model.action_space, spaces.Discrete)
     n_workers = min(_useful_workers(player), episodes)

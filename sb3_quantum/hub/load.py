@@ -17,7 +17,7 @@ from sb3_quantum import checks
 from sb3_quantum.config import names
 from sb3_quantum.config.build import origins
 from sb3_quantum.config.files import ZOO_ENVS, import_packages, register_env
-from sb3_quantum.config.run_config import MOST_ENVS, RunConfig
+from sb3_quantum.config.run_config import MAX_ENVS, RunConfig
 from sb3_quantum.config.schedules import SCHEDULED, NotRestoredError, read_schedule
 from sb3_quantum.dqn.learner import QuantumDQN
 from sb3_quantum.envs.normalization import fix_statistics
@@ -68,7 +68,7 @@ def load_agent(
     packages = [gym_packages] if isinstance(gym_packages, str) else list(gym_packages)
     import_packages(packages)
     path = locate(source, revision, trust_pickle=checks.flag("trust_pickle", trust_pickle))
-    env_count = 1 if n_envs is None else checks.integer("n_envs", n_envs, maximum=MOST_ENVS)
+    env_count = 1 if n_envs is None else checks.integer("n_envs", n_envs, maximum=MAX_ENVS)
     if env_count > 1 and render_mode == "rgb_array":
         render_mode = None  # the threaded emulators cannot render
 

@@ -27,9 +27,9 @@ from sb3_quantum.envs.normalization import fix_statistics, get_statistics
 from sb3_quantum.networks.parts import ENTROPY_WEIGHT, VALUE_NETWORKS, copy_to_targets, is_weight
 
 STATISTICS_PREFIX = "normalization."  # marks VecNormalize's statistics among an agent's tensors
-# A model may have MOST_COPIES times the stored weights, plus SPARE_PARAMETERS. It has more than are stored because of its
+# A model may have MAX_COPIES times the stored weights, plus SPARE_PARAMETERS. It has more than are stored because of its
 # target networks, and of the parts that SB3 builds and our policies replace.
-MOST_COPIES = 4
+MAX_COPIES = 4
 SPARE_PARAMETERS = 20_000_000
 SMALL_BUFFER = 4_096  # transitions, for an agent whose own replay buffer does not fit the memory
 LONGEST_REASON = 2_000  # characters: an error may quote a value of any length
@@ -151,7 +151,7 @@ def _parameter_limit(n_weights: int) -> Iterator[None]:
     Torch registers a parameter before it fills it, so at that moment it takes no memory yet.
     """
     thread = threading.get_ident()
-    remaining = MOST_COPIES * n_weights + SPARE_PARAMETERS
+    remaining = MAX_COPIES * n_weights + SPARE_PARAMETERS
 
     def count(_module: nn.Module, _name: str, parameter: nn.Parameter) -> None:
         nonlocal remaining

@@ -9,7 +9,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from sb3_quantum import checks
-from sb3_quantum.limits import MOST_CRITICS, MOST_HIDDEN_LAYERS, MOST_UNITS
+from sb3_quantum.limits import MAX_CRITICS, MAX_HIDDEN_LAYERS, MAX_UNITS
 from sb3_quantum.networks.designs import Design
 from sb3_quantum.networks.optimizer import OptimizerChoice, make_optimizer
 from sb3_quantum.networks.policy import DesignedPolicy
@@ -47,13 +47,13 @@ class DesignedActorPolicy(DesignedPolicy):
 
     def _set_critic_options(self, critic_arch: Sequence[int], n_critics: int) -> None:
         """Check the critic's options, and keep them as attributes."""
-        if not (isinstance(critic_arch, list | tuple) and 0 < len(critic_arch) <= MOST_HIDDEN_LAYERS):
+        if not (isinstance(critic_arch, list | tuple) and 0 < len(critic_arch) <= MAX_HIDDEN_LAYERS):
             raise ValueError(
-                f"critic_arch must list 1 to {MOST_HIDDEN_LAYERS} hidden layers' widths, not {critic_arch!r:.60}. "
+                f"critic_arch must list 1 to {MAX_HIDDEN_LAYERS} hidden layers' widths, not {critic_arch!r:.60}. "
                 "Without one the critic is linear in the action, and cannot learn."
             )
-        self.critic_arch = [checks.integer("critic_arch", width, maximum=MOST_UNITS) for width in critic_arch]
-        self.n_critics = checks.integer("n_critics", n_critics, maximum=MOST_CRITICS)
+        self.critic_arch = [checks.integer("critic_arch", width, maximum=MAX_UNITS) for width in critic_arch]
+        self.n_critics = checks.integer("n_critics", n_critics, maximum=MAX_CRITICS)
 
     def _set_optimizers(
         self, lr_schedule: Schedule, optimizer_class: OptimizerChoice, optimizer_kwargs: dict[str, Any] | None

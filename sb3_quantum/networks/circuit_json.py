@@ -19,7 +19,7 @@ from qiskit_machine_learning.circuit.library.raw_feature_vector import Parameter
 
 from sb3_quantum import checks
 from sb3_quantum.plain import Options, thaw
-from sb3_quantum.quantum.circuits import MOST_GATES, Observables, ParametrizedCircuit, check_parameters
+from sb3_quantum.quantum.circuits import MAX_GATES, Observables, ParametrizedCircuit, check_parameters
 from sb3_quantum.quantum.compile.decompose import as_instructions, decompose
 from sb3_quantum.quantum.compile.formulas import angle_formula
 
@@ -40,11 +40,11 @@ GATES = get_standard_gate_name_mapping()
 AMPLITUDE_ENCODING = "ParameterizedInitialize"  # the name of the instruction in raw_feature_vector
 
 # Upper limits on a stored circuit, which may come from a stranger.
-MOST_QUBITS = 1_000  # a transpiled circuit is as wide as its backend
-MOST_PARAMETERS = 100_000
-MOST_UNUSED = 1_000  # parameters that no gate has
-MOST_TERMS = 1_000_000  # numbers, parameters and functions, in all angles together
-MOST_TERMS_IN_AN_ANGLE = 5_000
+MAX_QUBITS = 1_000  # a transpiled circuit is as wide as its backend
+MAX_PARAMETERS = 100_000
+MAX_UNUSED = 1_000  # parameters that no gate has
+MAX_TERMS = 1_000_000  # numbers, parameters and functions, in all angles together
+MAX_TERMS_IN_AN_ANGLE = 5_000
 
 
 class StoredGate(TypedDict):
@@ -97,12 +97,12 @@ def with_all_parameters(circuit: QuantumCircuit, inputs: list[Parameter], weight
     :param inputs: all its input parameters.
     :param weights: all its trainable parameters.
     :return: the circuit with those parameters.
-    :raises ValueError: if more than ``MOST_UNUSED`` are unused. Qiskit adds them up in quadratic time.
+    :raises ValueError: if more than ``MAX_UNUSED`` are unused. Qiskit adds them up in quadratic time.
     """
     present = set(circuit.parameters)
     unused = [parameter for parameter in [*inputs, *weights] if parameter not in present]
-    if len(unused) > MOST_UNUSED:
-        raise ValueError(f"The circuit has {len(unused):,} parameters that no gate uses; the limit is {MOST_UNUSED:,}")
+    if len(unused) > MAX_UNUSED:
+        raise ValueError(f"The circuit has {len(unused):,} parameters that no gate uses; the limit is {MAX_UNUSED:,}")
     for parameter in unused:
         circuit.global_phase += parameter
     return ParametrizedCircuit(circuit, inputs, weights)
@@ -163,8 +163,8 @@ def circuit_from_version_1(data: Options) -> StoredCircuit:
         if "angle" in old_gate:
             gate["angles"] = [_renumbered(old_gate["angle"], old_gate["of"])]
         gates.append(gate)
-    n_inputs = checks.integer("n_inputs", data["n_inputs"], 0, MOST_PARAMETERS)
-    n_weights = checks.integer("n_weights", data["n_weights"], 0, MOST_PARAMETERS)
+    n_inputs = checks.integer("n_inputs", data["n_inputs"], 0, MAX_PARAMETERS)
+    n_weights = checks.integer("n_weights", data["n_weights"], 0, MAX_PARAMETERS)
     return {
         "n_qubits": data["n_qubits"],
         "inputs": [f"x[{index}]" for index in range(n_inputs)],
@@ -179,7 +179,7 @@ def require_within_limits(data: Options) -> None:
     :param data: the stored circuit.
     :raises ValueError: if one of its lists is missing, or too long.
     """
-    for key, most in (("inputs", MOST_PARAMETERS), ("weights", MOST_PARAMETERS), ("gates", MOST_GATES)):
+    for key, most in (("inputs", MAX_PARAMETERS), ("weights", MAX_PARAMETERS), ("gates", MAX_GATES)):
         if not isinstance(data.get(key), list | tuple):
             raise ValueError(f"The circuit's {key} are missing, or are not a list")
         if len(data[key]) > most:
@@ -188,10 +188,10 @@ def require_within_limits(data: Options) -> None:
     # Malformed gates are skipped here, and refused when the circuit is built.
     angle_lists = (gate.get("angles") for gate in data["gates"] if isinstance(gate, Mapping))
     sizes = [_count_terms(formula) for angles in angle_lists if isinstance(angles, list | tuple) for formula in angles]
-    if max(sizes, default=0) > MOST_TERMS_IN_AN_ANGLE or sum(sizes) > MOST_TERMS:
+    if max(sizes, default=0) > MAX_TERMS_IN_AN_ANGLE or sum(sizes) > MAX_TERMS:
         raise ValueError(
             f"The circuit's angles have {sum(sizes):,} terms, and the longest has {max(sizes):,}; "
-            f"the limits are {MOST_TERMS:,} and {MOST_TERMS_IN_AN_ANGLE:,}"
+            f"the limits are {MAX_TERMS:,} and {MAX_TERMS_IN_AN_ANGLE:,}"
         )
 
 
@@ -208,7 +208,7 @@ def circuit_from_json(data: Options) -> ParametrizedCircuit:
     """
     require_within_limits(data)
     try:
-        circuit = QuantumCircuit(checks.integer("n_qubits", data["n_qubits"], maximum=MOST_QUBITS))
+        circuit = QuantumCircuit(checks.integer("n_qubits", data["n_qubits"], maximum=MAX_QUBITS))
         inputs = [Parameter(name) for name in data["inputs"]]
         weights = [Parameter(name) for name in data["weights"]]
         parameters = inputs + weights

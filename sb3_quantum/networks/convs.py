@@ -25,7 +25,7 @@ THREAD_SCALING = 2 / 3
 SAMPLES_PER_THREAD = 4
 # Finding the patches is slow if few are equal, so a batch's first samples serve as a probe.
 PROBE_SIZE = 8
-MOST_DISTINCT_BLOCKS = 0.6  # the share of distinct blocks in the probe above which torch is used
+MAX_DISTINCT_BLOCKS = 0.6  # the share of distinct blocks in the probe above which torch is used
 
 
 class DifferenceConv(nn.Conv2d):
@@ -92,7 +92,7 @@ def run_sequence(sequence: nn.Sequential, images: th.Tensor, start: int = 0, sto
 
 def _patches_if_faster(images: th.Tensor, chain: Sequence[Convolution]) -> Patches | None:
     """The distinct patches, or ``None`` if there are so many that torch is faster."""
-    if len(images) > 2 * PROBE_SIZE and share_of_distinct_blocks(images[:PROBE_SIZE], chain) > MOST_DISTINCT_BLOCKS:
+    if len(images) > 2 * PROBE_SIZE and share_of_distinct_blocks(images[:PROBE_SIZE], chain) > MAX_DISTINCT_BLOCKS:
         return None
     patches = find_patches(images, chain)
     threads = min(th.get_num_threads(), max(len(images) // SAMPLES_PER_THREAD, 1))

@@ -23,7 +23,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from sb3_quantum import checks
-from sb3_quantum.limits import MOST_UNITS
+from sb3_quantum.limits import MAX_UNITS
 from sb3_quantum.networks.circuit_json import circuit_to_json, observables_from_json
 from sb3_quantum.networks.encoders import ENCODERS, SMALLEST_IMAGE
 from sb3_quantum.networks.layers import (
@@ -55,11 +55,11 @@ MLP_LAYERS = 5
 NATURE_HIDDEN_UNITS = 512
 
 # Upper limits on the options.
-MOST_QUBITS = 127
-MOST_LAYERS = 1_000
-MOST_LETTERS = 16  # in measure and rotation_axes
-MOST_OBSERVABLES = 4_096
-MOST_FILTERS = 1_024
+MAX_QUBITS = 127
+MAX_LAYERS = 1_000
+MAX_LETTERS = 16  # in measure and rotation_axes
+MAX_OBSERVABLES = 4_096
+MAX_FILTERS = 1_024
 
 # The learning rate of each part that has its own parameter group. None stands for the algorithm's learning_rate.
 Rates: TypeAlias = dict[nn.Module, float | None]
@@ -233,7 +233,7 @@ class ImageDesign(Design):
         if self.filters is not None:
             if not (isinstance(self.filters, list | tuple) and len(self.filters) == 3):
                 raise ValueError(f"filters must be a list of three numbers, not {self.filters!r}")
-            self.filters = tuple(checks.integer("filters", count, maximum=MOST_FILTERS) for count in self.filters)
+            self.filters = tuple(checks.integer("filters", count, maximum=MAX_FILTERS) for count in self.filters)
 
     def make_encoder(self, observation_space: spaces.Space) -> BaseFeaturesExtractor:
         return image_encoder(observation_space, self._make_cnn)
@@ -359,15 +359,15 @@ class CircuitDesign(LatentDesign):
 
         # Sizes.
         if self.n_qubits is not None:
-            self.n_qubits = checks.integer("n_qubits", self.n_qubits, maximum=MOST_QUBITS)
+            self.n_qubits = checks.integer("n_qubits", self.n_qubits, maximum=MAX_QUBITS)
         if self.n_layers is not None:
-            self.n_layers = checks.integer("n_layers", self.n_layers, maximum=MOST_LAYERS)
+            self.n_layers = checks.integer("n_layers", self.n_layers, maximum=MAX_LAYERS)
         for name in ("measure", "rotation_axes"):
             letters = getattr(self, name)
-            if isinstance(letters, str) and len(letters) > MOST_LETTERS:
-                raise ValueError(f"{name} can have at most {MOST_LETTERS} letters, not {len(letters):,}")
-        if isinstance(self.observables, list | tuple) and len(self.observables) > MOST_OBSERVABLES:
-            raise ValueError(f"There can be at most {MOST_OBSERVABLES:,} observables, not {len(self.observables):,}")
+            if isinstance(letters, str) and len(letters) > MAX_LETTERS:
+                raise ValueError(f"{name} can have at most {MAX_LETTERS} letters, not {len(letters):,}")
+        if isinstance(self.observables, list | tuple) and len(self.observables) > MAX_OBSERVABLES:
+            raise ValueError(f"There can be at most {MAX_OBSERVABLES:,} observables, not {len(self.observables):,}")
 
         # Types. The values are checked when the circuit is built.
         if not isinstance(self.circuit_kwargs, dict | None):
@@ -508,8 +508,8 @@ class ClassicalCnnDesign(LatentDesign, ImageDesign):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.n_latents = checks.integer("n_latents", self.n_latents, maximum=MOST_UNITS)
-        self.n_hidden = checks.integer("n_hidden", self.n_hidden, maximum=MOST_UNITS)
+        self.n_latents = checks.integer("n_latents", self.n_latents, maximum=MAX_UNITS)
+        self.n_hidden = checks.integer("n_hidden", self.n_hidden, maximum=MAX_UNITS)
 
     def make_trunk(self, encoder: BaseFeaturesExtractor, n_outputs: int | None) -> Trunk:
         core = nn.Sequential(glorot(nn.Linear(self.n_latents, self.n_hidden)), nn.ReLU())

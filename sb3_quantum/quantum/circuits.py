@@ -20,8 +20,8 @@ Observables: TypeAlias = Sequence[Observable] | Observable
 ROTATION_GATES = {"x": library.RXGate, "y": library.RYGate, "z": library.RZGate}
 ENTANGLERS = {"cz": library.CZGate, "cx": library.CXGate, "rzz": library.RZZGate}
 TOPOLOGIES = ("ring", "line", "full")
-MOST_QUBITS = 1_000
-MOST_GATES = 200_000
+MAX_QUBITS = 1_000
+MAX_GATES = 200_000
 
 
 class ParametrizedCircuit(NamedTuple):
@@ -68,14 +68,14 @@ def layered_circuit(
     topology = checks.choice("topology", topology, TOPOLOGIES)
     encoding = ROTATION_GATES[checks.choice("encoding_axis", encoding_axis, ROTATION_GATES)]
     rotations = [ROTATION_GATES[axis] for axis in _axes("rotation_axes", rotation_axes)]
-    if n_qubits > MOST_QUBITS:
-        raise ValueError(f"n_qubits must be at most {MOST_QUBITS:,}, not {n_qubits:,}")
+    if n_qubits > MAX_QUBITS:
+        raise ValueError(f"n_qubits must be at most {MAX_QUBITS:,}, not {n_qubits:,}")
 
     pairs = _pairs(n_qubits, topology, directed=entangler == "cx") if entangle else []
     n_rotations = len(rotations) * n_qubits * (n_layers + 1)
     n_gates = n_rotations + (len(pairs) + n_qubits) * n_layers
-    if n_gates > MOST_GATES:
-        raise ValueError(f"n_qubits={n_qubits} and n_layers={n_layers} make {n_gates:,} gates; the limit is {MOST_GATES:,}")
+    if n_gates > MAX_GATES:
+        raise ValueError(f"n_qubits={n_qubits} and n_layers={n_layers} make {n_gates:,} gates; the limit is {MAX_GATES:,}")
 
     inputs = list(ParameterVector("x", n_qubits * n_layers))
     n_entangler_weights = len(pairs) * n_layers if entangler == "rzz" else 0

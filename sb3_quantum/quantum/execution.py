@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from sb3_quantum.quantum.compile.noise import Noise
 
 Backend: TypeAlias = BackendV2 | BaseEstimatorV2 | JobQueue | str
-MOST_SHOTS = 10**15
+MAX_SHOTS = 10**15
 
 
 class Engine(Protocol):
@@ -127,5 +127,5 @@ class Execution:
 
 
 def checked_shots(shots: int | None) -> int | None:
-    """Return ``shots`` as an int or ``None``, and raise ``ValueError`` if it is not an integer from 1 to ``MOST_SHOTS``."""
-    return None if shots is None else checks.integer("shots", shots, maximum=MOST_SHOTS)
+    """Return ``shots`` as an int or ``None``, and raise ``ValueError`` if it is not an integer from 1 to ``MAX_SHOTS``."""
+    return None if shots is None else checks.integer("shots", shots, maximum=MAX_SHOTS)

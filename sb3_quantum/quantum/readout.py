@@ -18,9 +18,9 @@ from sb3_quantum.quantum.compile.bases import outcome_bits
 from sb3_quantum.quantum.constants import Constant
 
 Interpret: TypeAlias = Callable[[int], int | tuple[int, ...]]
-MOST_QUBITS_BY_PARITIES = 10  # probabilities that are computed from expectation values take 2^m observables
-MOST_QUBITS_IN_A_MATRIX = 14  # the widest observable whose matrix is built, to learn whether it can be negative
-MOST_ROUNDING = 1e-5  # in float32, as a share of the sum of an observable's absolute coefficients
+MAX_QUBITS_BY_PARITIES = 10  # probabilities that are computed from expectation values take 2^m observables
+MAX_QUBITS_IN_A_MATRIX = 14  # the widest observable whose matrix is built, to learn whether it can be negative
+MAX_ROUNDING = 1e-5  # in float32, as a share of the sum of an observable's absolute coefficients
 
 
 class Expectations:
@@ -33,7 +33,7 @@ class Expectations:
         self.observables = observables
         self.shape: tuple[int, ...] = (len(observables),)
         # How far below 0 rounding can put a value that is never negative. For any other it is 0, so nothing is clamped.
-        margins = np.array([MOST_ROUNDING * np.abs(op.coeffs).sum() if _is_never_negative(op) else 0.0 for op in observables])
+        margins = np.array([MAX_ROUNDING * np.abs(op.coeffs).sum() if _is_never_negative(op) else 0.0 for op in observables])
         self.clamps_outputs = bool(margins.any())
         self._margins = Constant(margins)
 
@@ -70,14 +70,14 @@ class Probabilities:
         self._n_outputs = math.prod(shape)
         # The probabilities are the Walsh-Hadamard transform of the parities, which are the means of the products of Z.
         n_outcomes = 1 << len(qubits)
-        is_small = len(qubits) <= MOST_QUBITS_BY_PARITIES
+        is_small = len(qubits) <= MAX_QUBITS_BY_PARITIES
         self._from_parities = Constant(hadamard(n_outcomes) / n_outcomes if is_small else np.zeros(0))
 
     @cached_property
     def observables(self) -> list[SparsePauliOp]:
         """Every product of Z on the qubits, for the engines that give only expectation values. One basis measures all."""
-        if len(self.qubits) > MOST_QUBITS_BY_PARITIES:
-            raise ValueError(f"Under noise or on a backend, probabilities can cover at most {MOST_QUBITS_BY_PARITIES} qubits")
+        if len(self.qubits) > MAX_QUBITS_BY_PARITIES:
+            raise ValueError(f"Under noise or on a backend, probabilities can cover at most {MAX_QUBITS_BY_PARITIES} qubits")
         has_z = np.zeros((1 << len(self.qubits), self._n_qubits), bool)
         has_z[:, self.qubits] = outcome_bits(len(self.qubits))
         return [SparsePauliOp(pauli) for pauli in PauliList.from_symplectic(has_z, np.zeros_like(has_z))]
@@ -169,7 +169,7 @@ def _is_never_negative(observable: SparsePauliOp) -> bool:
         return False
 
     support = acts_on.any(axis=0)
-    if support.sum() > MOST_QUBITS_IN_A_MATRIX:
+    if support.sum() > MAX_QUBITS_IN_A_MATRIX:
         return False
     matrix = restricted_to(observable, np.flatnonzero(support).tolist()).to_matrix(sparse=True)
     if not paulis.x.any():  # a sum of Zs has its eigenvalues on the diagonal

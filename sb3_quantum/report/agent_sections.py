@@ -26,10 +26,10 @@ from sb3_quantum.report.figures import agents as figures
 from sb3_quantum.report.figures.style import WIDTHS, FigureStyle
 from sb3_quantum.report.page import Page
 from sb3_quantum.report.q_values import q_surface, q_versus_return
-from sb3_quantum.report.run_sections import HOW_TO_CHOOSE, MOST_DETAILED
+from sb3_quantum.report.run_sections import HOW_TO_CHOOSE, MAX_DETAILED
 from sb3_quantum.runs.results import Run, by_setting
 
-MOST_STEPS = 3_000  # of the episode that is played: an idle agent's can take 27,000
+MAX_STEPS = 3_000  # of the episode that is played: an idle agent's can take 27,000
 MEASURES = (  # the fields of Diagnostics that go into its table
     "qubits",
     "inputs",
@@ -81,7 +81,7 @@ def add_agents(
     :param progress: called before each agent with the number done, their total and its title.
     :raises ValueError: if an agent that the user named does not load.
     """
-    chosen = [agent for index, agent in enumerate(agents) if agent.is_named or index < MOST_DETAILED]
+    chosen = [agent for index, agent in enumerate(agents) if agent.is_named or index < MAX_DETAILED]
     if len(chosen) < len(agents):
         page.add_note(f"Only the first {len(chosen)} of {len(agents)} agents are analysed. {HOW_TO_CHOOSE}")
     drawn_circuits: set[str] = set()
@@ -186,10 +186,10 @@ def _add_q_values(page: Page, style: FigureStyle, agent: Agent, model: BaseAlgor
     """Play one episode with a DQN or QR-DQN agent, and add the analyses of its Q-values."""
     if not any(hasattr(model, network) for network in VALUE_NETWORKS):
         return
-    episode = list(islice(trace_episode(model, screens=env_recipe(model).is_atari), MOST_STEPS))
+    episode = list(islice(trace_episode(model, screens=env_recipe(model).is_atari), MAX_STEPS))
     notes = [f"The agent has trained for {model.num_timesteps:,} steps."]
     if not episode[-1].episode_over:
-        notes.append(f"Only the episode's first {MOST_STEPS:,} steps were played.")
+        notes.append(f"Only the episode's first {MAX_STEPS:,} steps were played.")
     returns = q_versus_return(model, episode=episode)
     page.add_figure("forecast", agent.name, figures.q_and_return(style, agent.title, returns), notes=notes)
     page.add_data(f"q_versus_return {agent.name}", returns.table)

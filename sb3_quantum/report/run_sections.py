@@ -23,9 +23,9 @@ from sb3_quantum.report.text_table import FEW_SEEDS, span
 from sb3_quantum.runs.results import Run, by_setting
 
 Item = TypeVar("Item")
-MOST_DETAILED = 16  # settings with figures of their own
-MOST_DRAWN = 8 * len(COLOURS)  # settings on one env
-MOST_COMPARED = 8  # settings on one env, if every pair is compared
+MAX_DETAILED = 16  # settings with figures of their own
+MAX_DRAWN = 8 * len(COLOURS)  # settings on one env
+MAX_COMPARED = 8  # settings on one env, if every pair is compared
 LINES_IN_A_FIGURE = 14
 MAPS_IN_A_FIGURE = 6
 ZOOM_RATIO = 3  # settings that are this many times shorter than the longest get a second figure, of only their steps
@@ -74,7 +74,7 @@ def _add_score_figures(page: Page, style: FigureStyle, env: str, runs: Sequence[
     scored = [cohort for cohort in tables.cohorts(runs) if cohort.final_scores()]
     if len(scored) < 2:  # there is nothing to compare
         return
-    for cohorts in chunks(scored[:MOST_DRAWN], _most_bars(style)):
+    for cohorts in chunks(scored[:MAX_DRAWN], _most_bars(style)):
         bars = {}
         for cohort in cohorts:
             scores = cohort.final_scores()
@@ -90,11 +90,11 @@ def add_improvements(page: Page, style: FigureStyle, runs: Sequence[Run], baseli
     names = style.names
     if baseline is None:
         n_settings = Counter(env for env, _ in by_setting(runs))
-        crowded = [env for env, count in n_settings.items() if count > MOST_COMPARED]
+        crowded = [env for env, count in n_settings.items() if count > MAX_COMPARED]
         runs = [run for run in runs if run.env not in crowded]
         for env in crowded:
             page.add_note(
-                f"{names(env)} has more than {MOST_COMPARED} settings, so not every pair gets a probability of improvement. "
+                f"{names(env)} has more than {MAX_COMPARED} settings, so not every pair gets a probability of improvement. "
                 "Name the one to compare with: --baseline SETTING."
             )
     table = comparisons.improvement_table(runs, baseline)
@@ -109,7 +109,7 @@ def add_improvements(page: Page, style: FigureStyle, runs: Sequence[Run], baseli
 def _add_improvement_figures(page: Page, style: FigureStyle, env: str, table: pd.DataFrame) -> None:
     names = style.names
     steps_differ = table["at_step"].nunique() > 1
-    for rows in chunks(table.head(MOST_DRAWN).to_dict("records"), _most_bars(style)):
+    for rows in chunks(table.head(MAX_DRAWN).to_dict("records"), _most_bars(style)):
         bars = {}
         for row in rows:
             label = f"{names.setting(env, row['setting'])} > {names.setting(env, row['baseline'])}"
@@ -155,12 +155,12 @@ def add_curves(page: Page, style: FigureStyle, runs: Sequence[Run]) -> None:
     page.add_data("test_curves", curves.learning_curves(runs, tests=True))
     for env, env_runs in by_env(runs).items():
         settings = list(by_setting(env_runs).values())
-        if len(settings) > MOST_DRAWN:
+        if len(settings) > MAX_DRAWN:
             page.add_note(
-                f"Only the first {MOST_DRAWN} settings on {style.names(env)} are in the figures of scores and curves. "
+                f"Only the first {MAX_DRAWN} settings on {style.names(env)} are in the figures of scores and curves. "
                 f"{HOW_TO_CHOOSE}"
             )
-        trained = [seeds for seeds in settings[:MOST_DRAWN] if any(len(run.episodes) + len(run.tests) for run in seeds)]
+        trained = [seeds for seeds in settings[:MAX_DRAWN] if any(len(run.episodes) + len(run.tests) for run in seeds)]
         for drawn in chunks(trained, len(COLOURS)):
             drawn_runs = [run for seeds in drawn for run in seeds]
             _add_curve(page, style, drawn, env)
@@ -200,9 +200,9 @@ def add_latents(page: Page, style: FigureStyle, runs: Sequence[Run]) -> None:
     """Draw the latents of each setting's lowest seed that has recorded them."""
     page.add_data("latent_ranges", curves.latent_ranges(runs))
     recorded = by_setting(run for run in runs if any("latents" in row for row in run.health))
-    if len(recorded) > MOST_DETAILED:
-        page.add_note(f"Only the first {MOST_DETAILED} settings have a figure of their latents. {HOW_TO_CHOOSE}")
-    for seeds in list(recorded.values())[:MOST_DETAILED]:
+    if len(recorded) > MAX_DETAILED:
+        page.add_note(f"Only the first {MAX_DETAILED} settings have a figure of their latents. {HOW_TO_CHOOSE}")
+    for seeds in list(recorded.values())[:MAX_DETAILED]:
         run = seeds[0]
         figure = agent_figures.latents(style, style.names.run(run), curves.latent_ranges([run]))
         page.add_figure("latents", style.names.file_name(run), figure)

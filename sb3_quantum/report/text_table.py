@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from pylatexenc.latexencode import UnicodeToLatexEncoder
 
-from sb3_quantum.statistics import ENOUGH_SEEDS, FEWEST_SEEDS
+from sb3_quantum.statistics import ENOUGH_SEEDS, MIN_SEEDS
 
 MINUS = "\N{MINUS SIGN}"
 MISSING = "\N{EN DASH}"
 DAGGER = "\N{DAGGER}"
-FEW_SEEDS = f"Fewer than {ENOUGH_SEEDS} seeds: the interval is too narrow. Below {FEWEST_SEEDS} seeds there is none."
+FEW_SEEDS = f"Fewer than {ENOUGH_SEEDS} seeds: the interval is too narrow. Below {MIN_SEEDS} seeds there is none."
 ENV = "Env"  # the header of a first column that names each env once, before its rows
 HEADER_LETTERS = 13  # a longer header is broken into lines in LaTeX
 

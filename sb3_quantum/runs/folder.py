@@ -64,7 +64,7 @@ PROGRESS: limits.Table = {
     "seconds": checks.number,
     "best": limits.optional(_check_best),
     "error": limits.optional(limits.text),
-    "threads": limits.optional(limits.integer(1, limits.MOST_THREADS)),
+    "threads": limits.optional(limits.integer(1, limits.MAX_THREADS)),
     "starts": limits.list_of(_check_start),
 }
 

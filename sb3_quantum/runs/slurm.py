@@ -21,7 +21,7 @@ JOB_ID = ".slurm_job"  # the file in a task's folder that names its job
 DEFAULT_MINUTES = 240
 DEFAULT_CPUS = 2
 LEAST_MINUTES = 2  # Slurm may send a signal up to a minute early
-MOST_IN_AN_ARRAY = 1_000  # keeps the script well below Slurm's 4 MB
+MAX_IN_AN_ARRAY = 1_000  # keeps the script well below Slurm's 4 MB
 RESERVED = {  # the options of sbatch that a user cannot give, and why
     "array": "there is one element for each task, and --jobs limits how many run at once",
     "signal": "the signal before the time limit is what saves and requeues a run",
@@ -72,7 +72,7 @@ class SlurmOptions:
         n_cpus = sbatch.pop("cpus-per-task", DEFAULT_CPUS if cpus is None else cpus)
         return cls(
             checks.integer("The time limit in minutes", minutes, LEAST_MINUTES, 1e6),
-            checks.integer("The number of cores", n_cpus, maximum=limits.MOST_THREADS),
+            checks.integer("The number of cores", n_cpus, maximum=limits.MAX_THREADS),
             sbatch,
         )
 
@@ -141,7 +141,7 @@ def array_size() -> int:
     if shutil.which("sbatch") is None:
         raise ValueError("There is no sbatch on this machine: run the command on a Slurm login node, or without --slurm")
     bounds = re.findall(r"(?:MaxArraySize|max_array_tasks)\s*=\s*(\d+)", _query("scontrol", "show", "config"))
-    return max(1, min([MOST_IN_AN_ARRAY, *map(int, bounds)]))
+    return max(1, min([MAX_IN_AN_ARRAY, *map(int, bounds)]))
 
 
 def submit(tasks: Sequence[Task], out: Path, options: RunOptions, slurm: SlurmOptions, *, at_once: int | None) -> list[str]:

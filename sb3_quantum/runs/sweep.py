@@ -24,8 +24,8 @@ from sb3_quantum.runs.task import Task
 from sb3_quantum.zoo.folders import zoo_name
 
 MANIFEST = "sweep.json"  # where releases up to 0.2 listed the planned runs
-MOST_RUNS = 10_000
-MOST_NAME_LENGTH = 120  # of a folder
+MAX_RUNS = 10_000
+MAX_NAME_LENGTH = 120  # of a folder
 # The overrides of the preset `controls`: the setting as it is, and then its three controls.
 CONTROLS: list[dict[str, bool]] = [
     {},
@@ -99,7 +99,7 @@ def plan_jobs(
     :param preset: one of ``PRESETS``. It supplies the settings, envs and seeds that are not given.
     :param options: ``algo``, ``steps`` and ``gym_packages``, as for ``load_setting``.
     :return: one job for each run.
-    :raises ValueError: for a mistake in any run, or for more than ``MOST_RUNS`` runs.
+    :raises ValueError: for a mistake in any run, or for more than ``MAX_RUNS`` runs.
     """
     overrides = overrides or {}
     grid = grid or {}
@@ -113,8 +113,8 @@ def plan_jobs(
     # Count the runs before making any.
     n_seeds = sum(seed_counts.values()) if seeds is None else len(seed_counts) * len(seeds)
     n_runs = n_seeds * len(controls) * math.prod(map(len, grid.values()))
-    if not 0 < n_runs <= MOST_RUNS:
-        raise ValueError(f"This sweep has {n_runs:,} runs, and a sweep can have from 1 to {MOST_RUNS:,}")
+    if not 0 < n_runs <= MAX_RUNS:
+        raise ValueError(f"This sweep has {n_runs:,} runs, and a sweep can have from 1 to {MAX_RUNS:,}")
     for seed in seeds or ():
         limits.seed("seed", seed)
 
@@ -177,10 +177,10 @@ def _folder_name(name: str) -> str:
     """Turn a label into a safe folder name. One that has to be changed or cut gets a hash, so that no two collide."""
     joined = name.replace(" ", ",")
     safe = re.sub(r"[^\w.=,+-]", "_", joined)
-    if safe == joined and len(safe) <= MOST_NAME_LENGTH:
+    if safe == joined and len(safe) <= MAX_NAME_LENGTH:
         return safe
     digest = hashlib.sha256(name.encode()).hexdigest()[:8]
-    return f"{safe[: MOST_NAME_LENGTH - 10]}-{digest}"
+    return f"{safe[: MAX_NAME_LENGTH - 10]}-{digest}"
 
 
 def read_manifest(file: Path) -> dict[Path, RunConfig]:

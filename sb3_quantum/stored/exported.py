@@ -13,7 +13,7 @@ from sb3_quantum.stored.sources import DESCRIPTION, WEIGHTS
 
 FORMAT = "sb3-quantum agent"
 FORMAT_VERSION = 2
-MOST_WEIGHT_BYTES = 2**31
+MAX_WEIGHT_BYTES = 2**31
 
 
 class Description(TypedDict):
@@ -45,7 +45,7 @@ def read_exported(folder: Path) -> tuple[Description, dict[str, th.Tensor]]:
     weights_path = folder / WEIGHTS
     if not weights_path.is_file():
         raise ValueError(f"{weights_path} is missing")
-    weights = storage.read_at_most(weights_path, MOST_WEIGHT_BYTES)
+    weights = storage.read_at_most(weights_path, MAX_WEIGHT_BYTES)
     if hashlib.sha256(weights).hexdigest() != description.get("sha256"):
         raise ValueError(f"{weights_path} is damaged, or belongs to another agent: its SHA-256 is not that in {DESCRIPTION}")
     try:

@@ -11,21 +11,21 @@ from sb3_quantum.config.files import load_setting
 from sb3_quantum.config.run_config import RunConfig
 from sb3_quantum.plain import thaw
 from sb3_quantum.runs.memory import memory_needed
-from sb3_quantum.runs.sweep import MOST_RUNS, Job, require_buildable
+from sb3_quantum.runs.sweep import MAX_RUNS, Job, require_buildable
 from sb3_quantum.tuning.space import Param, Space, read_space
 from sb3_quantum.zoo.folders import zoo_name
 
 FORMAT_VERSION = 1
 RECORD = "tune.json"
 JOURNAL = "optuna.log"
-MOST_TRIALS = 1_000
+MAX_TRIALS = 1_000
 SCORES = ("final", "average")
 # The checks on the keys of tune.json.
 KEYS: limits.Table = {
     "experiment": limits.mapping,
     "space": limits.list_of(limits.text),
     "seeds": limits.list_of(limits.seed),
-    "trials": limits.integer(1, MOST_TRIALS),
+    "trials": limits.integer(1, MAX_TRIALS),
     "score": limits.one_of(*SCORES),
     "prune": checks.flag,
 }
@@ -42,7 +42,7 @@ class Plan:
     :param trials: the number of trials that the user has asked for.
     :param score: what to maximise: a run's ``"final"`` score, or the ``"average"`` height of its learning curve.
     :param prune: stop trials that fall behind.
-    :raises ValueError: if these are not valid, or make more than ``MOST_RUNS`` runs.
+    :raises ValueError: if these are not valid, or make more than ``MAX_RUNS`` runs.
     """
 
     file: Path
@@ -59,8 +59,8 @@ class Plan:
             raise ValueError(f"{', '.join(both)} is given both as one value and as a space")
         if not self.seeds or len(set(self.seeds)) < len(self.seeds):
             raise ValueError("A trial needs at least one seed, and no seed twice")
-        if (n_runs := self.n_trials * len(self.seeds)) > MOST_RUNS:
-            raise ValueError(f"This study has {n_runs:,} runs, and a study can have at most {MOST_RUNS:,}")
+        if (n_runs := self.n_trials * len(self.seeds)) > MAX_RUNS:
+            raise ValueError(f"This study has {n_runs:,} runs, and a study can have at most {MAX_RUNS:,}")
 
     @property
     def n_trials(self) -> int:

@@ -20,7 +20,7 @@ RANGE_KINDS: limits.Table = {  # the kinds of range, each with the check of its 
     "int": limits.integer(-LARGEST, LARGEST),
 }
 FLOAT_VALUES = 1_000  # after rounding, a range of floats has at least this many values
-MOST_KEYS = 100
+MAX_KEYS = 100
 
 Param: TypeAlias = float | int | str  # a value as Optuna holds it; a choice is its JSON text
 
@@ -131,6 +131,6 @@ def read_space(assignments: Iterable[str]) -> Space:
         if key == "n_timesteps":
             raise ValueError("n_timesteps cannot be tuned: trials are compared at one length, which --steps gives")
         space[key] = Dimension.read(key, text)
-    if not 0 < len(space) <= MOST_KEYS:
-        raise ValueError(f"Give from 1 to {MOST_KEYS} keys to tune, such as --space gamma=float:0.9:0.999")
+    if not 0 < len(space) <= MAX_KEYS:
+        raise ValueError(f"Give from 1 to {MAX_KEYS} keys to tune, such as --space gamma=float:0.9:0.999")
     return dict(sorted(space.items()))

@@ -22,7 +22,7 @@ from sb3_quantum.tuning.space import Param
 STUDY_NAME = "sb3-quantum"
 TRIALS_BEFORE_PRUNING = 4  # complete ones
 # A trial fails once this many workers in a row were killed in it. One kill may be no fault of its values, as in a power cut.
-MOST_KILLS = 2
+MAX_KILLS = 2
 # The user attribute that counts those kills. A worker adds 1 as it takes a trial, and resets it if it lives to give it back.
 OPEN_CLAIMS = "open_claims"
 
@@ -121,9 +121,9 @@ class Study:
             except BusyError:  # it only seemed interrupted, as when this machine's clock is ahead of the file server's
                 continue
             trial = self._live_trial(frozen.number)
-            if trial.user_attrs.get(OPEN_CLAIMS, 0) < MOST_KILLS:
+            if trial.user_attrs.get(OPEN_CLAIMS, 0) < MAX_KILLS:
                 return trial
-            trial.set_user_attr("error", f"Its process was killed {MOST_KILLS} times in a row, perhaps for lack of memory")
+            trial.set_user_attr("error", f"Its process was killed {MAX_KILLS} times in a row, perhaps for lack of memory")
             self._study.tell(trial, state=TrialState.FAIL)
         return None
 

@@ -33,7 +33,7 @@ PEERS = {
 VARIANTS = [("cz", "ring"), ("cx", "line"), ("cx", "full"), ("rzz", "ring"), ("rzz", "full")]
 BATCHES = {4: (1, 64, 4096), 8: (1, 64, 4096), 12: (1, 64, 4096), 16: (1, 64), 20: (1,)}
 N_LAYERS = 4
-MOST_AMPLITUDES_KEPT = 1 << 16  # by the peers that keep the batch's state after every gate; a larger batch is scaled
+MAX_AMPLITUDES_KEPT = 1 << 16  # by the peers that keep the batch's state after every gate; a larger batch is scaled
 
 
 def ours(ansatz: Ansatz, x: th.Tensor, w: th.Tensor) -> Passes:
@@ -72,7 +72,7 @@ def compare(ansatz: Ansatz, names: list[str]) -> None:
         for name in names:
             is_default = ansatz == Ansatz(n, N_LAYERS)
             if n <= PEERS[name].most_qubits and (is_default or name != "TensorCircuit"):  # a minute of compiling each
-                size = 1 if PEERS[name].one_by_one else min(batch, MOST_AMPLITUDES_KEPT >> n)
+                size = 1 if PEERS[name].one_by_one else min(batch, MAX_AMPLITUDES_KEPT >> n)
                 if (name, size) not in timed:
                     timed[name, size] = checked_time(PEERS[name], ansatz, inputs[:size])
                 ratios[name] = timed[name, size] * batch / size / own

@@ -17,7 +17,7 @@ from sb3_quantum import QuantumLayer, layered_circuit
 
 Passes: TypeAlias = Callable[[], tuple[float, np.ndarray]]
 TorchCircuit: TypeAlias = Callable[[th.Tensor, th.Tensor], th.Tensor]
-MOST_UNROLLED = 6  # qubits; beyond them XLA needs minutes to compile the layers one by one, so they are a scan
+MAX_UNROLLED = 6  # qubits; beyond them XLA needs minutes to compile the layers one by one, so they are a scan
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,7 @@ def tensorcircuit(ansatz: Ansatz, x: th.Tensor, w: th.Tensor) -> Passes:
         return run(state, islice(ansatz.gates(*parameters), 4 * n + len(ansatz.pairs))).state(), None
 
     def total_z(row: Any, weights: Any) -> Any:
-        if n <= MOST_UNROLLED:
+        if n <= MAX_UNROLLED:
             circuit = run(None, ansatz.gates(row, weights))
         else:
             by_layer = row.reshape(ansatz.n_layers, -1), weights[: -3 * n].reshape(ansatz.n_layers, -1)

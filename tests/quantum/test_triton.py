@@ -9,7 +9,7 @@ import pytest
 import torch as th
 
 from sb3_quantum import QuantumLayer, layered_circuit
-from sb3_quantum.quantum.kernels.selection import MOST_QUBITS_IN_TRITON
+from sb3_quantum.quantum.kernels.selection import MAX_QUBITS_IN_TRITON
 from tests.helpers import DATA, ROOT, python
 from tests.quantum.circuits import assert_same_as_numba, entangled_layer, results_of
 
@@ -37,7 +37,7 @@ def compile_for_h100():
     from sb3_quantum.quantum.kernels import triton_statevector
 
     for kernel in (triton_statevector.forward, triton_statevector.backward):
-        for size, amplitudes, warps in ((16, 16, 1), (1 << MOST_QUBITS_IN_TRITON, 0, 16)):
+        for size, amplitudes, warps in ((16, 16, 1), (1 << MAX_QUBITS_IN_TRITON, 0, 16)):
             kinds = {"blocks": "*i32", "gates": "*i32", "terms": "*i32"}
             signature = {
                 n: "constexpr" if n.isupper() else "i32" if n[:2] == "n_" else kinds.get(n, "*fp32") for n in kernel.arg_names

@@ -51,7 +51,7 @@ def test_runs_exports_and_hub_agents_get_the_same_analyses(folder, sections, tmp
 
 
 def test_the_page_comes_before_the_agents_and_an_episode_is_bounded(folder, sections, tmp_path, monkeypatch):
-    monkeypatch.setattr(agent_sections, "MOST_STEPS", 5)
+    monkeypatch.setattr(agent_sections, "MAX_STEPS", 5)
     pages = []
     report.write_report([folder / "run"], tmp_path, progress=lambda *_: pages.append((tmp_path / "index.html").read_text()))
     assert (

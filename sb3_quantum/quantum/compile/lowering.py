@@ -16,7 +16,7 @@ from sb3_quantum.quantum.compile.decompose import ROTATIONS, Amplitudes, Element
 from sb3_quantum.quantum.compile.frame import Frame, PauliString
 from sb3_quantum.quantum.compile.programs import Program
 
-FEWEST_IN_DIAGONAL_LAYER = 4  # a layer costs as much as three blocks, however many rotations it has
+MIN_IN_DIAGONAL_LAYER = 4  # a layer costs as much as three blocks, however many rotations it has
 
 
 class Block(NamedTuple):
@@ -164,7 +164,7 @@ class _Scheduler:
         self.blocks.append(block)
 
     def _release_diagonal(self) -> None:
-        if len(self.diagonal) < FEWEST_IN_DIAGONAL_LAYER:
+        if len(self.diagonal) < MIN_IN_DIAGONAL_LAYER:
             self.blocks += self.diagonal
         else:
             # The blocks of a diagonal layer have one rotation each, and the kernels know them by an x_mask of 0.

@@ -13,7 +13,7 @@ from sb3_quantum.quantum.kernels import density, statevector
 from sb3_quantum.quantum.kernels.lanes import LANE_BITS
 from sb3_quantum.simd import LANES, n_tiles, over_tiles
 
-MOST_ROW_QUBITS = 10  # two states of this many rows, 256 kB in float32, stay in a core's own cache
+MAX_ROW_QUBITS = 10  # two states of this many rows, 256 kB in float32, stay in a core's own cache
 
 
 class _Plan(NamedTuple):
@@ -61,7 +61,7 @@ class CpuKernels:
         if isinstance(program, Program):
             # Amplitudes take the lanes that a small batch would leave empty, and those that keep a wide state in the cache.
             spare_lane_bits = LANE_BITS - (batch - 1).bit_length()
-            wanted = max(0, spare_lane_bits, program.n_qubits - MOST_ROW_QUBITS)
+            wanted = max(0, spare_lane_bits, program.n_qubits - MAX_ROW_QUBITS)
             lane_qubits = min(wanted, LANE_BITS, program.n_qubits)
             n_rows = 2 << (program.n_qubits - lane_qubits)  # real and imaginary parts
             n_passes = len(program.blocks) + len(program.terms)

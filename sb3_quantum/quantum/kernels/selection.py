@@ -11,9 +11,9 @@ from sb3_quantum.quantum.compile.programs import AnyProgram, Program
 from sb3_quantum.quantum.kernels.cpu import CpuKernels
 from sb3_quantum.quantum.kernels.torch_statevector import TorchKernels
 
-MOST_QUBITS_IN_TRITON = 12  # two complex states of this size fill the registers of 16 warps
+MAX_QUBITS_IN_TRITON = 12  # two complex states of this size fill the registers of 16 warps
 # Below this, the CPU finishes a block at batch 64 sooner than a GPU could launch the 60 torch operations that it takes.
-FEWEST_QUBITS_IN_TORCH = 14
+MIN_QUBITS_IN_TORCH = 14
 
 
 class Kernels(Protocol):
@@ -102,8 +102,8 @@ def _candidate(program: AnyProgram, device: th.device, dtype: th.dtype) -> Kerne
     """Return the kernels that should be faster on ``device`` than the CPU's, if there are any."""
     if not isinstance(program, Program):  # noise is simulated only on the CPU
         return None
-    if device.type == "cuda" and dtype == th.float32 and program.n_qubits <= MOST_QUBITS_IN_TRITON and find_spec("triton"):
+    if device.type == "cuda" and dtype == th.float32 and program.n_qubits <= MAX_QUBITS_IN_TRITON and find_spec("triton"):
         from sb3_quantum.quantum.kernels.triton_statevector import TritonKernels  # optional, and slow to import
 
         return TritonKernels(program)
-    return TorchKernels(program) if program.n_qubits >= FEWEST_QUBITS_IN_TORCH else None
+    return TorchKernels(program) if program.n_qubits >= MIN_QUBITS_IN_TORCH else None
