@@ -69,7 +69,7 @@ class Inbox:
 
     def __init__(self, examples: Sequence[th.Tensor], device: th.device) -> None:
         sizes = [math.ceil(example.nbytes / ALIGNMENT) * ALIGNMENT if example.is_cpu else 0 for example in examples]
-        self._host_bytes = th.empty(sum(sizes), dtype=th.uint8)
+        self._host_bytes = th.empty(sum(sizes), dtype=th.uint8, device="cpu")
         self._device_bytes = th.empty(sum(sizes), dtype=th.uint8, device=device)
         self._arrays: list[np.ndarray | None] = []  # each tensor's place among the host's bytes
         self.tensors: list[th.Tensor] = []

@@ -55,12 +55,13 @@ def held_tensors(module: th.nn.Module) -> list[th.Tensor]:
 
 def set_training(module: th.nn.Module, mode: bool) -> None:
     """``module.train(mode)``, without the slow search that torch makes for each attribute that is set."""
-    modules = _all_modules(module)
-    if all(type(part).train is th.nn.Module.train for part in modules):
-        for part in modules:
-            vars(part)["training"] = mode
-    else:
-        module.train(mode)
+    for part in _all_modules(module):
+        attributes = vars(part)
+        # A class or an instance may have a `train` of its own, and a scripted module keeps its mode in C++.
+        if type(part).train is not th.nn.Module.train or "train" in attributes or "training" not in attributes:
+            module.train(mode)
+            return
+        attributes["training"] = mode
 
 
 def break_graph(reason: str) -> None:

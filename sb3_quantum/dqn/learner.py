@@ -268,7 +268,11 @@ class QuantumDQN(DQN):
             env, callback, train_freq, replay_buffer, action_noise, learning_starts, log_interval
         )
         if result.continue_training and self.gradient_steps > 0 and self.num_timesteps > learning_starts:
-            self._extra_updates = (rounds - 1) * self.gradient_steps  # ``learn`` asks for only one round
+            extra_updates = (rounds - 1) * self.gradient_steps  # `learn` asks for only one round
+            if type(self).train is QuantumDQN.train:
+                self._extra_updates = extra_updates  # one call for all rounds waits for a GPU only once
+            elif extra_updates:  # a subclass's own `train` would not know of them
+                self.train(extra_updates, self.batch_size)
         return result
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:

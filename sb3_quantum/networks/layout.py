@@ -11,7 +11,8 @@ def channels_last(images: th.Tensor) -> th.Tensor:
     """``images`` with each pixel's channels side by side in memory, which is much the faster layout on CPUs."""
     if images.is_cpu and images.dtype == th.uint8 and is_eager(images) and images.is_contiguous() and len(images):
         batch, channels, height, width = images.shape
-        return stack_frames(images.view(-1, height, width), th.arange(batch * channels).view(batch, channels))
+        rows = th.arange(batch * channels, device="cpu").view(batch, channels)
+        return stack_frames(images.view(-1, height, width), rows)
     return images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)  # vmap refuses a memory_format
 
 

@@ -15,7 +15,8 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from sb3_quantum import FrameReplayBuffer, QuantumCnnPolicy, QuantumDQN, devices, make_env, set_backend
 from sb3_quantum.dqn import health
 from sb3_quantum.finite import NonFiniteError
-from tests.dqn.helpers import small
+from sb3_quantum.networks.layout import channels_last
+from tests.dqn.helpers import SMALL, small
 from tests.helpers import BREAKOUT, PONG, same_weights, static_env
 
 
@@ -84,7 +85,9 @@ def test_evaluation_does_not_change_training(options):
 def test_zips_open_both_ways(tmp_path):
     model = small(loss="Huber", exploration_steps="1e3", double_q=True, priority_exponent=0.5, n_steps=2).learn(60)
     model.save(tmp_path / "ours")
-    assert same_weights(DQN.load(tmp_path / "ours", static_env()), model)
+    with pytest.warns(UserWarning, match="is ignored"):  # SB3 says so of any stored n-step model, also of its own
+        in_stock = DQN.load(tmp_path / "ours", static_env())
+    assert same_weights(in_stock, model) and in_stock.replay_buffer.n_steps == 2
     loaded = QuantumDQN.load(tmp_path / "ours", static_env())
     assert (loaded.loss, loaded.exploration_steps, loaded.double_q, loaded.priority_exponent) == ("huber", 1000, True, 0.5)
     assert loaded.replay_buffer.n_steps == 2 and QuantumDQN.load(tmp_path / "ours", n_steps=1).replay_buffer.n_steps == 1
@@ -216,3 +219,38 @@ def test_faults_are_reported_at_once(fault, tmp_path, monkeypatch, recwarn):
         "health/latent_max",
         "health/circuit_grad_norm",
     } <= model.logger.name_to_value.keys()
+
+
+@pytest.mark.parametrize("calls_super", [False, True])
+def test_a_subclass_with_its_own_train_is_asked_for_every_update(calls_super):
+    class Own(QuantumDQN):
+        asked = 0
+
+        def train(self, gradient_steps, batch_size=100):
+            self.asked += gradient_steps
+            if calls_super:
+                super().train(gradient_steps, batch_size)
+
+    model = Own(QuantumCnnPolicy, static_env(8), **SMALL).learn(64)
+    assert model.asked == (64 - 32) // 4
+    assert model._n_updates == (model.asked if calls_super else 0)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_the_training_mode_reaches_modules_that_keep_it_in_their_own_way():
+    policy = small().policy
+    policy.q_net.extra = th.jit.script(th.nn.Dropout(0.5))
+    policy.set_training_mode(False)
+    assert policy.q_net.extra(th.ones(100)).all()
+
+    policy.q_net.extra = th.nn.BatchNorm1d(1).eval()
+    policy.q_net.extra.train = lambda mode: None  # a common way to freeze a module
+    policy.set_training_mode(True)
+    assert policy.q_net.training and not policy.q_net.extra.training
+
+
+def test_frames_on_the_host_are_stacked_whatever_torchs_default_device():
+    frames = th.randint(256, (2, 4, 6, 6), dtype=th.uint8)
+    with th.device("meta"):
+        stacked = channels_last(frames)
+    assert th.equal(stacked, frames)
