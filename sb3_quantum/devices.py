@@ -16,7 +16,12 @@ ALIGNMENT = 256  # bytes, as CUDA aligns what it allocates
 
 
 def fastest_device(device: th.device | str, observation_space: spaces.Space) -> th.device:
-    """Resolve ``"auto"``: a GPU only for images. Without a CNN, launching its kernels takes longer than the CPU's work."""
+    """Resolve ``"auto"`` to a GPU only for images. Without a CNN, launching a GPU's kernels takes longer than the CPU's work.
+
+    :param device: ``"auto"``, or one of torch's devices.
+    :param observation_space: what the network reads.
+    :return: the device to train on.
+    """
     return get_device("cpu" if device == "auto" and not _holds_images(observation_space) else device)
 
 
@@ -27,7 +32,11 @@ def _holds_images(space: spaces.Space) -> bool:
 
 
 def precision(device: th.device) -> dict[str, str]:
-    """The arithmetic of float32 tensors there. By torch's default, NVIDIA's convolutions round their inputs to TF32."""
+    """Say how float32 tensors are multiplied. By torch's default, NVIDIA's convolutions round their inputs to TF32.
+
+    :param device: where the tensors lie.
+    :return: a format, such as ``"float32"`` or ``"tf32"``, for each of ``convolutions`` and ``products``.
+    """
     backends: Any = th.backends
     if device.type == "cuda":
         convolutions = backends.cudnn.conv
@@ -45,6 +54,7 @@ def generator_state(device: th.device) -> th.Tensor:
 
 
 def set_generator_state(device: th.device, state: th.Tensor) -> None:
+    """Put back a state that :func:`generator_state` gave."""
     if device.type == "cpu":
         th.set_rng_state(state)
     else:
@@ -64,10 +74,13 @@ class Inbox:
 
     A small transfer costs the same whatever its size, so all tensors that come from the host travel in one.
 
+    :param examples: tensors on the host or on ``device``.
+    :param device: where the room is made.
     :ivar tensors: the device's tensors, which :meth:`fill` overwrites.
     """
 
     def __init__(self, examples: Sequence[th.Tensor], device: th.device) -> None:
+        # The host's tensors lie one after another in a block of bytes, which has a twin on the device.
         sizes = [math.ceil(example.nbytes / ALIGNMENT) * ALIGNMENT if example.is_cpu else 0 for example in examples]
         self._host_bytes = th.empty(sum(sizes), dtype=th.uint8, device="cpu")
         self._device_bytes = th.empty(sum(sizes), dtype=th.uint8, device=device)
@@ -75,10 +88,15 @@ class Inbox:
         self.tensors: list[th.Tensor] = []
         parts = zip(examples, self._host_bytes.split(sizes), self._device_bytes.split(sizes), strict=True)
         for example, host_part, device_part in parts:
-            self._arrays.append(_view_like(example, host_part).numpy() if example.is_cpu else None)
-            self.tensors.append(_view_like(example, device_part) if example.is_cpu else th.empty_like(example))
+            if example.is_cpu:
+                self._arrays.append(_view_like(example, host_part).numpy())
+                self.tensors.append(_view_like(example, device_part))
+            else:  # it is on the device already, and is copied there by itself
+                self._arrays.append(None)
+                self.tensors.append(th.empty_like(example))
 
     def fill(self, tensors: Sequence[th.Tensor]) -> None:
+        """Copy in ``tensors``, which must match the examples. The host does not wait for the device."""
         for tensor, array, target in zip(tensors, self._arrays, self.tensors, strict=True):
             if array is None:
                 target.copy_(tensor)

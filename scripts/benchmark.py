@@ -19,5 +19,6 @@ if __name__ == "__main__":
     failed = False
     for part in parts:  # each in a process of its own, as each sets the threads
         print(f"\n## {part}", flush=True)
-        failed |= subprocess.run([sys.executable, "-m", f"benchmarks.{part}"], cwd=Path(__file__).parent).returncode != 0
+        process = subprocess.run([sys.executable, "-m", f"benchmarks.{part}"], cwd=Path(__file__).parent)
+        failed |= process.returncode != 0
     sys.exit(failed)

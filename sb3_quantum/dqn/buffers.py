@@ -21,18 +21,25 @@ def stacks_frames(model: DQN) -> bool:
     """Whether the observations are stacks of single-channel frames, so that :class:`FrameReplayBuffer` pays."""
     stack = unwrap_vec_wrapper(model.env, VecFrameStack) if model.env is not None else None
     space = model.observation_space
-    return (
-        stack is not None and is_image_space(space) and space.shape is not None and space.shape[0] == stack.stacked_obs.n_stack
-    )
+    if stack is None or not is_image_space(space):
+        return False
+    return space.shape is not None and space.shape[0] == stack.stacked_obs.n_stack
 
 
 def check_stock_size(model: DQN) -> None:
+    """Apply :func:`require_stock_room` to ``model``, if it uses one of SB3's buffers."""
     if model.replay_buffer_class in STOCK_BUFFERS:
         require_stock_room(model.observation_space, model.buffer_size, model.optimize_memory_usage)
 
 
 def require_stock_room(space: spaces.Space, buffer_size: int, optimize_memory_usage: bool) -> None:
-    """SB3 allocates lazily, so a buffer that is too large would only fail when it fills. :raises TooLargeError: for one."""
+    """Refuse one of SB3's buffers that is too large. Its memory is allocated lazily, so it would only fail as it fills.
+
+    :param space: the observations.
+    :param buffer_size: the number of transitions.
+    :param optimize_memory_usage: SB3's option, with which next observations are not stored apart.
+    :raises TooLargeError: if the full buffer would not fit into memory.
+    """
     copies = 1 if optimize_memory_usage else 2
     size = buffer_size * (copies * _stored_bytes(space) + 20)  # with the action, the reward and two flags
     checks.require_memory(f"A replay buffer of {buffer_size:,} transitions", size, "Lower buffer_size.")
@@ -59,7 +66,10 @@ def use_frame_buffer(model: DQN) -> None:
 
 
 def match_returns(model: DQN) -> None:
-    """Give the buffer the model's discount and ``n_steps``, which SB3 does only for a buffer of its own choice."""
+    """Give the buffer the model's discount and ``n_steps``, which SB3 does only for a buffer of its own choice.
+
+    :raises ValueError: if the buffer would ignore ``n_steps``, ``priority_exponent`` or ``return_floor``.
+    """
     buffer = model.replay_buffer
     for name in ("priority_exponent", "return_floor"):
         if getattr(model, name, 0) and not isinstance(buffer, FrameReplayBuffer):
@@ -74,7 +84,10 @@ def match_returns(model: DQN) -> None:
 
 
 def require_sound_floor(model: DQN) -> None:
-    """``return_floor`` takes a return that followed once as one that can be had again. Refuse it where that is not so."""
+    """Check that a return that followed once can be had again, as ``return_floor`` assumes.
+
+    :raises ValueError: with sticky actions, shots, a backend or normalised rewards.
+    """
     if getattr(model.get_vec_normalize_env(), "norm_reward", False):
         raise ValueError("return_floor sums the stored rewards, so it cannot go with VecNormalize's norm_reward")
     if model.env is not None and has_sticky_actions(model.env):

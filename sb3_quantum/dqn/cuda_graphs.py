@@ -7,7 +7,7 @@ in it, and a recording on the wrong stream is empty. Neither raises an error, so
 import gc
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import torch as th
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -17,18 +17,24 @@ from sb3_quantum import devices
 TRIALS = 4
 TOLERANCE = 0.05  # of the change that an eager call makes; cuDNN's sums alone differ by far less
 
+# Tensors, alone or nested in tuples and dicts.
+Inputs = TypeVar("Inputs")
+Outputs = TypeVar("Outputs")
+Inputs_contra = TypeVar("Inputs_contra", contravariant=True)
+Outputs_co = TypeVar("Outputs_co", covariant=True)
+
 
 class GraphError(RuntimeError):
     """A graph could not be recorded, or failed its trial. All state is as it was before."""
 
 
-class Work(Protocol):
+class Work(Protocol[Inputs_contra, Outputs_co]):
     """A function of tensors, in any tuples or dicts, that changes some state in place."""
 
-    def eager(self, inputs: Any) -> Any:
+    def eager(self, inputs: Inputs_contra) -> Outputs_co:
         """The plain call. Its inputs may still be on the host."""
 
-    def recordable(self, inputs: Any) -> Any:
+    def recordable(self, inputs: Inputs_contra) -> Outputs_co:
         """The same, without waiting for the device, and with every changing number in a tensor there."""
 
     def needs_host(self) -> bool:
@@ -41,15 +47,18 @@ class Work(Protocol):
         """All tensors that a call may change, the weights included."""
 
 
-def capture(function: Callable[[], Any], device: th.device) -> Callable[[], Any]:
+def capture(function: Callable[[], Outputs], device: th.device) -> Callable[[], Outputs]:
     """Record ``function`` on ``device``. Each call of the result replays it, and returns the same output tensors."""
     with th.cuda.device(device):
+        # Warm up, on the stream that will be recorded.
         stream = th.cuda.Stream()  # torch's own stream for captures stays on the first device that used it
         stream.wait_stream(th.cuda.current_stream())
         with th.cuda.stream(stream), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*capturable=True")  # the optimizer misses the capture that follows
             function()  # cuBLAS and cuDNN set themselves up for each stream
         th.cuda.current_stream().wait_stream(stream)
+
+        # Record.
         graph = th.cuda.CUDAGraph()
         gc.collect()  # an earlier model's graph, if it were freed during the capture, would spoil it
         index = th.cuda.current_device()
@@ -63,7 +72,7 @@ def capture(function: Callable[[], Any], device: th.device) -> Callable[[], Any]
             generator.graphsafe_set_state(untouched)
             raise RuntimeError(f"the capture failed: {error.__context__ or error}") from error
 
-    def replay() -> Any:
+    def replay() -> Outputs:
         with th.cuda.device(index):
             graph.replay()
         return outputs
@@ -71,20 +80,26 @@ def capture(function: Callable[[], Any], device: th.device) -> Callable[[], Any]
     return replay
 
 
-class Graph:
-    """``work`` as a graph. Its outputs hold until the next call.
+class Graph(Generic[Inputs, Outputs]):
+    """``work`` as a CUDA graph. Its outputs hold until the next call.
 
+    :param work: the function to record.
     :param trials: changing inputs of the same shapes. The state that they lead to is thrown away.
+    :param device: where the work's state lies.
     :raises GraphError: if it cannot be recorded, or if a replay differs from an eager call from the same state.
     """
 
-    def __init__(self, work: Work, trials: Sequence[Any], device: th.device) -> None:
+    def __init__(self, work: Work[Inputs, Outputs], trials: Sequence[Inputs], device: th.device) -> None:
         self._work = work
         self._device = device
+
+        # The recording reads its inputs from the inbox, whose tensors are nested here as the first trial's are.
         self._inbox = devices.Inbox(_tensors(trials[0]), device)
         self._inbox.fill(_tensors(trials[0]))
         places = iter(self._inbox.tensors)
         inputs = tree_map_only(th.Tensor, lambda _: next(places), trials[0])
+
+        # Record and try the graph, and then undo all that this has changed.
         start = Snapshot.take(work, device)
         try:
             self._replay = capture(lambda: work.recordable(inputs), device)
@@ -97,8 +112,8 @@ class Graph:
         finally:
             start.restore()
 
-    def __call__(self, inputs: Any, tensors: Sequence[th.Tensor]) -> Any:
-        """:param tensors: those in ``inputs``, which take a while to find."""
+    def __call__(self, inputs: Inputs, tensors: Sequence[th.Tensor]) -> Outputs:
+        """Do the work on ``inputs``. The caller passes their ``tensors`` too, because finding those takes a while."""
         if self._work.needs_host():
             return self._work.eager(inputs)
         self._inbox.fill(tensors)
@@ -106,7 +121,7 @@ class Graph:
             weight.grad = gradient
         return self._replay()
 
-    def _compare(self, inputs: Any) -> None:
+    def _compare(self, inputs: Inputs) -> None:
         """Make one replay and one eager call from the same state, and keep the state after the eager one."""
         before = Snapshot.take(self._work, self._device)
         weights = [weight.detach().clone() for weight in self._work.weights()]
@@ -134,7 +149,7 @@ class Snapshot(NamedTuple):
     generator: th.Tensor
 
     @classmethod
-    def take(cls, work: Work, device: th.device) -> "Snapshot":
+    def take(cls, work: Work[Inputs, Outputs], device: th.device) -> Self:
         tensors = work.state()
         return cls(tensors, [tensor.detach().clone() for tensor in tensors], device, devices.generator_state(device))
 
@@ -144,31 +159,45 @@ class Snapshot(NamedTuple):
         devices.set_generator_state(self.device, self.generator)
 
 
-class Graphed:
-    """Calls ``work`` eagerly at first, and then through a :class:`Graph` that has passed a trial on those first inputs."""
+class Graphed(Generic[Inputs, Outputs]):
+    """Calls ``work`` eagerly at first, and then through a :class:`Graph` that has passed a trial on those first inputs.
 
-    def __init__(self, work: Work, device: th.device, vary: Callable[[list[Any]], list[Any]] = list) -> None:
-        """:param vary: makes the trials from the first inputs."""
+    :param work: the function to call.
+    :param device: where the work's state lies.
+    :param vary: makes the trials from the first inputs.
+    """
+
+    def __init__(
+        self, work: Work[Inputs, Outputs], device: th.device, vary: Callable[[list[Inputs]], list[Inputs]] = list
+    ) -> None:
         self._work = work
         self._device = device
         self._vary = vary
         self._key: list[object] = []
-        self._first_inputs: list[Any] = []
-        self._graph: Graph | None = None
+        self._first_inputs: list[Inputs] = []
+        self._graph: Graph[Inputs, Outputs] | None = None
 
     @property
     def is_replaying(self) -> bool:
         return self._graph is not None
 
-    def __call__(self, inputs: Any, constants: object) -> Any:
-        """:param constants: all else that a recording would freeze. If they, a shape or an address change, it starts anew."""
+    def __call__(self, inputs: Inputs, constants: object) -> Outputs:
+        """Do the work. If the constants, an input's shape or an address of the state have changed, it starts eagerly again.
+
+        :param inputs: the work's inputs.
+        :param constants: all else that a recording would freeze.
+        :return: the work's outputs, which hold until the next call.
+        :raises GraphError: if the graph fails its trial. The work has then not been done.
+        """
         tensors = _tensors(inputs)
         shapes = [(tensor.shape, tensor.dtype, tensor.is_cpu) for tensor in tensors]
-        key = [constants, shapes, [(tensor.data_ptr(), tensor.requires_grad) for tensor in self._work.state()]]
+        addresses = [(tensor.data_ptr(), tensor.requires_grad) for tensor in self._work.state()]
+        key = [constants, shapes, addresses]
         if key != self._key:
             self._key = key
             self._first_inputs = []
             self._graph = None
+
         if self._graph is None:
             if len(self._first_inputs) < TRIALS:
                 self._first_inputs.append(tree_map_only(th.Tensor, th.clone, inputs))
@@ -177,7 +206,7 @@ class Graphed:
         return self._graph(inputs, tensors)
 
 
-def _tensors(tree: Any) -> list[th.Tensor]:
+def _tensors(tree: object) -> list[th.Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, th.Tensor)]
 
 

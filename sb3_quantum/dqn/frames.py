@@ -1,6 +1,6 @@
 """A ring of single frames, from which stacks are gathered by number."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import torch as th
@@ -9,6 +9,13 @@ from sb3_quantum import checks
 from sb3_quantum.networks.layout import stack_frames
 
 BLANK = -1  # the number of the all-zero frame that pads a new episode's stack
+COPY_CHUNK = 4096  # the frames that a growing ring copies at a time, which bounds the memory in between
+
+
+class PickledRing(TypedDict):
+    used: np.ndarray  # the rows that have been written to, after the blank one
+    capacity: int
+    count: int
 
 
 class FrameRing:
@@ -16,16 +23,16 @@ class FrameRing:
 
     def __init__(self, capacity: int, shape: tuple[int, ...]) -> None:
         self.pixels = th.from_numpy(np.zeros((1 + capacity, *shape), np.uint8))
-        self.count = 0
+        self.count = 0  # the frames that were ever appended
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> PickledRing:
         """Only the rows in use, and as NumPy, which pickles without a copy and opens without a GPU."""
         return {"used": self.pixels[: 1 + self.count].cpu().numpy(), "capacity": self.capacity, "count": self.count}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: PickledRing) -> None:
         pixels = state["used"]
         self.count = state["count"]
-        if len(pixels) <= state["capacity"]:
+        if len(pixels) <= state["capacity"]:  # the ring was not full yet
             pixels = np.zeros((1 + state["capacity"], *pixels.shape[1:]), np.uint8)
             pixels[: len(state["used"])] = state["used"]
         self.pixels = th.from_numpy(pixels)
@@ -40,6 +47,7 @@ class FrameRing:
             self.pixels = self.pixels.to(device)
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
+        """The rows of ``pixels`` in which the frames with these numbers lie."""
         return np.where(numbers == BLANK, 0, 1 + numbers % self.capacity)
 
     def reserve(self, extra: int, oldest_needed: int) -> None:
@@ -52,12 +60,12 @@ class FrameRing:
             capacity = needed + needed // 4
             checks.require_memory("The growing replay buffer", capacity * old[0].numel(), "Lower buffer_size.")
             self.pixels = old.new_zeros((1 + capacity, *old.shape[1:]))
-            for start in range(0, len(kept), 4096):
-                part = slice(start, start + 4096)
+            for start in range(0, len(kept), COPY_CHUNK):
+                part = slice(start, start + COPY_CHUNK)
                 self.pixels[self.rows(kept[part])] = old[old_rows[part]]
 
     def append(self, frames: np.ndarray) -> np.ndarray:
-        """Store ``frames`` and return their numbers."""
+        """Store ``frames`` and return their numbers. Call :meth:`reserve` first, so that they fit."""
         numbers = np.arange(self.count, self.count + len(frames))
         first_row = 1 + self.count % self.capacity
         self.count += len(frames)
@@ -92,4 +100,5 @@ class Selection(NamedTuple):
     rows: th.Tensor  # (B, K)
 
     def gather(self) -> th.Tensor:
+        """The stacks ``(B, K, height, width)``, laid out ``channels_last``."""
         return stack_frames(self.ring.pixels, self.rows)

@@ -50,10 +50,21 @@ class QuantumDQN(DQN):
     - ``predict`` has a generator of its own, so evaluating does not change training;
     - continued with an empty buffer, it collects ``learning_starts`` steps again before it updates.
 
-    Besides the arguments of ``DQN``, it takes the fields of :class:`LearnerOptions` as keywords.
-
-    :param env: an Atari game's id stands for ``make_env(id)``.
-    :param device: ``"auto"`` takes a GPU only for images.
+    :param policy: a DQN policy's class, or its name, such as ``"QuantumCnnPolicy"`` or ``"CnnPolicy"``.
+    :param env: an env or its id. An Atari game's id stands for ``make_env(id)``.
+    :param learning_rate: a number, or a function of the share of the run that remains.
+    :param buffer_size: how many transitions the replay buffer holds.
+    :param learning_starts: the length of the warm-up, in which actions are random and nothing is learnt.
+    :param batch_size: the transitions in each update.
+    :param tau: how far the target network moves towards the online one each time. With 1 it becomes a copy.
+    :param gamma: the discount.
+    :param train_freq: the steps between rounds of updates, or a pair such as ``(1, "episode")``.
+    :param target_update_interval: the steps between changes of the target network.
+    :param exploration_final_eps: the value to which epsilon falls.
+    :param max_grad_norm: the norm to which gradients are clipped. With infinity or ``None`` they are not clipped.
+    :param device: torch's device. ``"auto"`` takes a GPU only for images.
+    :param kwargs: the fields of :class:`~sb3_quantum.dqn.options.LearnerOptions`, and the other arguments of ``DQN``.
+    :raises ValueError: if an option is not valid or would be ignored, or if the buffer would not fit into memory.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = DQN.policy_aliases | {
@@ -80,6 +91,7 @@ class QuantumDQN(DQN):
         device: th.device | str = "auto",
         **kwargs: Any,
     ) -> None:
+        # Each option becomes an attribute, which SB3 then saves with the model.
         vars(self).update({name: kwargs.pop(name, default) for name, default in OPTIONS.items()})
         if "exploration_fraction" in kwargs and self.exploration_steps is not None:
             raise fraction_ignored()
@@ -105,7 +117,13 @@ class QuantumDQN(DQN):
 
     @classmethod
     def adopt(cls, model: DQN, **options: Any) -> Self:
-        """Turn a built ``DQN`` into a ``QuantumDQN`` in place, even inside its ``learn``; RL Zoo builds no other class."""
+        """Turn a built ``DQN`` into a ``QuantumDQN`` in place, even inside its ``learn``. RL Zoo builds no other class.
+
+        :param model: the model. It keeps its networks and optimizer, and its replay buffer if that holds any transitions.
+        :param options: the fields of :class:`~sb3_quantum.dqn.options.LearnerOptions`. Those left out get their defaults.
+        :return: the same object.
+        :raises ValueError: if it is another subclass of ``DQN``, or if an option is not valid or would be ignored.
+        """
         if type(model) not in (DQN, cls):
             raise ValueError(f"Only SB3's DQN can become a QuantumDQN, not {type(model).__name__}: use --algo dqn")
         model.__class__ = cls
@@ -130,12 +148,15 @@ class QuantumDQN(DQN):
         self._configure()
 
     def _check_options(self) -> None:
+        """Check the stored format and the options, and turn numbers that were given as text into numbers."""
         if "format_version" not in vars(self) and self.n_steps == 1:  # SB3's way of asking a custom buffer for n steps
             self.n_steps = self.replay_buffer_kwargs.get("n_steps", 1)
-        storage.check_version("This model", vars(self).setdefault("format_version", FORMAT_VERSION), FORMAT_VERSION)
+        version = vars(self).setdefault("format_version", FORMAT_VERSION)
+        storage.check_version("This model", version, FORMAT_VERSION)
         normalize_options(self)
 
     def _choose_buffer(self) -> None:
+        """Replace SB3's buffer by a ``FrameReplayBuffer`` if frames are stacked, and otherwise check that it fits."""
         if self.replay_buffer_class in buffers.STOCK_BUFFERS and buffers.stacks_frames(self):
             buffers.use_frame_buffer(self)
         buffers.check_stock_size(self)
@@ -148,9 +169,10 @@ class QuantumDQN(DQN):
         self.runner = Runner(self)
         self.health = health.HealthMonitor()
         self._circuits = quantum_layers(self)
-        self.refill_until = 0
+        self.refill_until = 0  # no update is made up to this step
 
     def _seed_generators(self, seed: int | None) -> None:
+        # The steps go into the seed so that a loaded model does not repeat its earlier draws.
         entropy = [np.random.randint(2**31) if seed is None else seed, vars(self).get("steps_trained", 0)]
         self.explore_rng, self.replay_rng, self.predict_rng = np.random.default_rng(entropy).spawn(3)
 
@@ -165,7 +187,11 @@ class QuantumDQN(DQN):
         return result
 
     def continue_at(self, step: int) -> None:
-        """Go on from ``step``: set the schedules, and hold the updates until an empty buffer has been refilled."""
+        """Set the schedules to go on from ``step``. If the buffer is empty, updates wait until it is refilled.
+
+        :param step: how many steps the model has trained for.
+        :raises ValueError: if an option that was set on the model is not valid, or does not suit its buffer or env.
+        """
         self.num_timesteps = self._num_timesteps_at_start = step
         self._update_current_progress_remaining(step, max(self._total_timesteps, 1))
         self.exploration_rate = self._epsilon()
@@ -178,7 +204,11 @@ class QuantumDQN(DQN):
             buffers.require_sound_floor(self)
 
     def compute_path(self) -> dict[str, str]:
-        """How this model computes now: its device, whether as CUDA graphs, its circuit's simulator, and the precision."""
+        """Say how this model computes now. Runs record this, because another path can round differently.
+
+        :return: text under these keys: ``device``; ``updates``, which says whether they run eagerly or as CUDA graphs;
+            ``convolutions`` and ``products``, for their precision; and ``circuit``, for its simulator, if there is a circuit.
+        """
         path = {"device": str(self.device), "updates": self.runner.path(), **devices.precision(self.device)}
         if self._circuits:
             path["circuit"] = self._circuits[0].simulator_on(self.device)
@@ -187,10 +217,12 @@ class QuantumDQN(DQN):
     def _epsilon(self) -> float:
         if self.exploration_steps is None:
             return self.exploration_schedule(self._current_progress_remaining)
-        done = min(max(self.num_timesteps - self.learning_starts, 0) / self.exploration_steps, 1.0)
-        return (1 - done) * self.exploration_initial_eps + done * self.exploration_final_eps
+        steps_since_warm_up = max(self.num_timesteps - self.learning_starts, 0)
+        progress = min(steps_since_warm_up / self.exploration_steps, 1.0)
+        return (1 - progress) * self.exploration_initial_eps + progress * self.exploration_final_eps
 
     def _just_passed(self, interval: int) -> bool:
+        """Whether the latest step of all envs has reached or passed a multiple of ``interval``."""
         return self.num_timesteps % interval < self.n_envs
 
     def _on_step(self) -> None:
@@ -231,6 +263,7 @@ class QuantumDQN(DQN):
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
 
     def _explore(self, rng: np.random.Generator, epsilon: float, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """Draw random actions, and for each of them whether to take it."""
         return rng.integers(int(self.q_net.action_space.n), size=shape), rng.random(shape) < epsilon
 
     def predict(
@@ -240,6 +273,7 @@ class QuantumDQN(DQN):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        # Shots are drawn from predict_rng too, so that evaluating leaves training's generators as they are.
         is_deterministic = all(layer.is_deterministic for layer in self._circuits)
         with nullcontext() if is_deterministic else seeded_shots(int(self.predict_rng.integers(2**62))):
             greedy, state = self.policy.predict(observation, state, episode_start, deterministic=True)
@@ -261,6 +295,7 @@ class QuantumDQN(DQN):
         """Collect the fewest steps that earn whole rounds of updates, which the next call of ``train`` runs."""
         rounds = 1
         if train_freq.unit == TrainFrequencyUnit.STEP:
+            # With train_freq 4, one step of 16 envs earns 4 rounds, and four steps of 3 envs earn 3.
             common = math.gcd(train_freq.frequency, env.num_envs)
             train_freq = TrainFreq(train_freq.frequency // common, train_freq.unit)
             rounds = env.num_envs // common
@@ -276,6 +311,12 @@ class QuantumDQN(DQN):
         return result
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        """Update the online network, unless the replay buffer is still being refilled.
+
+        :param gradient_steps: the number of updates. Any further rounds that the last rollout has earned are added.
+        :param batch_size: the transitions in each update.
+        :raises NonFiniteError: if the loss is not finite.
+        """
         gradient_steps += vars(self).pop("_extra_updates", 0)
         if 0 < self.num_timesteps <= self.refill_until or not gradient_steps:
             return
@@ -310,7 +351,13 @@ class QuantumDQN(DQN):
     def save(
         self, path: str | Path | io.BufferedIOBase, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
     ) -> None:
-        """Save as SB3 does, but never replace a file by one that is incomplete or whose weights are not finite."""
+        """Save as SB3 does, but never replace a file by one that is incomplete or whose weights are not finite.
+
+        :param path: an open binary file, or a path. A path without a suffix gets ``.zip``.
+        :param exclude: attributes to leave out, besides the usual ones.
+        :param include: attributes to save that are usually left out.
+        :raises NonFiniteError: if a weight is not finite. Nothing is written then.
+        """
         require_finite(self)
         self.steps_trained = self.num_timesteps  # RL Zoo's -i zeroes num_timesteps before any of our code runs
         if isinstance(path, str | Path):
@@ -321,14 +368,24 @@ class QuantumDQN(DQN):
 
     @classmethod
     def load(cls, path: str | Path | io.BufferedIOBase, *args: Any, **kwargs: Any) -> Self:
-        """Load as SB3 does. A model that stock ``DQN`` trained keeps its Huber loss and its epsilon schedule."""
+        """Load as SB3 does. A model that stock ``DQN`` trained keeps its Huber loss and its epsilon schedule.
+
+        This unpickles the file, so it must be trusted. :func:`~sb3_quantum.load_agent` opens agents without that.
+
+        :param path: an open binary file, or a path with or without ``.zip``.
+        :param args: as for ``DQN.load``, starting with the env.
+        :param kwargs: as for ``DQN.load``. Any other keyword, such as ``double_q=True``, replaces the stored attribute.
+        :return: the model, with an empty replay buffer.
+        :raises ValueError: if the file is no zip or has a newer format, or if the env or an option does not suit the model.
+        """
         source = f"{path}.zip" if isinstance(path, str | Path) and not Path(path).is_file() else path
         if zipfile.is_zipfile(source):
             with zipfile.ZipFile(source) as archive:
-                if "loss" not in json.loads(archive.read("data")):
+                if "loss" not in json.loads(archive.read("data")):  # only QuantumDQN saves this attribute
                     kwargs = STOCK_OPTIONS | kwargs
         return super().load(path, *args, **kwargs)
 
     def _excluded_save_params(self) -> list[str]:
-        parts = ["sampler", "runner", "health", "_circuits", "_requested_device", "refill_until"]
-        return [*super()._excluded_save_params(), *parts, "explore_rng", "replay_rng", "predict_rng"]
+        rebuilt = ["sampler", "runner", "health", "_circuits", "_requested_device", "refill_until"]
+        generators = ["explore_rng", "replay_rng", "predict_rng"]
+        return [*super()._excluded_save_params(), *rebuilt, *generators]

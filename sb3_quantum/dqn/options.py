@@ -19,18 +19,22 @@ STOCK_NUMBERS = (  # DQN's arguments that it keeps as attributes, unchecked
 
 @dataclass(frozen=True)
 class LearnerOptions:
-    """The defaults are the thesis's. A model keeps each option as an attribute, which is how SB3 saves it.
+    """The options of ``QuantumDQN`` that SB3's ``DQN`` lacks.
+
+    The defaults are the thesis's. A model keeps each option as an attribute, which is how SB3 saves it.
 
     :param loss: ``"mse"``, or SB3's ``"huber"``.
     :param exploration_steps: the steps over which epsilon falls; ``None`` for SB3's ``exploration_fraction``.
     :param double_q: choose the next action with the online network (van Hasselt et al., 2016).
     :param munchausen: the scale of Munchausen targets (Vieillard et al., 2020), usually 0.9; 0 is none. They lower the
         values of actions that are not the best, so that noise changes the choice less often. Q is then no longer a return.
+        Unlike the paper, which asks the target network, this takes the action's log-probability from the online network.
     :param priority_exponent: replay stacked frames in proportion to their error to this power; 0 is uniform.
     :param round_returns: end each return with its round (a life, or a point in Pong), though the game goes on.
     :param return_floor: raise each target to the return that really followed, if that is higher (He et al., 2017).
         That would take luck for skill, so it is refused with sticky actions, shots or a backend.
     :param cuda_graphs: on a GPU, replay the update and the choice of actions as CUDA graphs.
+    :raises ValueError: if ``munchausen`` is combined with ``double_q`` or ``return_floor``.
     """
 
     loss: str = "mse"
@@ -50,12 +54,17 @@ class LearnerOptions:
 
     @classmethod
     def of(cls, model: DQN) -> Self:
-        """The options that ``model`` has now. :raises ValueError: if one of them is not valid."""
+        """The options that ``model`` has now, as :meth:`checked` finds them among its attributes."""
         return cls.checked(vars(model))
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Self:
-        """The options among ``given``, which must have them all. :raises ValueError: if one of them is not valid."""
+        """Check the options, and turn numbers that are given as text into numbers.
+
+        :param given: a value for each option. Other keys are ignored.
+        :return: the options.
+        :raises ValueError: if one is not valid, or if two cannot go together.
+        """
         steps = given["exploration_steps"]
         return cls(
             loss=checks.choice("loss", given["loss"], LOSSES),

@@ -4,8 +4,8 @@ import numpy as np
 
 CANDIDATES = 16  # for each transition of a batch
 IMPORTANCE_EXPONENT = 0.4
-SMALLEST_ERROR = 1e-3
-UNSEEN = 0.0
+MIN_ERROR = 1e-3  # added to each error, so that every transition can be drawn again
+UNSEEN = 0.0  # marks a transition that has not been replayed yet
 
 
 class Priorities:
@@ -17,7 +17,7 @@ class Priorities:
 
     def __init__(self, length: int, n_envs: int) -> None:
         self.values = np.full((length, n_envs), UNSEEN, np.float32)
-        self.fresh = 1.0
+        self.fresh = 1.0  # the priority of those that are UNSEEN
 
     def draw(self, size: int, batch_size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Choose among the first ``size`` slots. Return them, and their importance weights, whose mean is 1."""
@@ -25,12 +25,13 @@ class Priorities:
         priorities = self.values.reshape(-1)[candidates]
         priorities[priorities == UNSEEN] = self.fresh
         # The lowest of exponential draws over priorities are a sample in proportion, without replacement.
-        chosen = np.argpartition(rng.exponential(size=len(candidates)) / priorities, batch_size)[:batch_size]
+        keys = rng.exponential(size=len(candidates)) / priorities
+        chosen = np.argpartition(keys, batch_size)[:batch_size]
         weights = priorities[chosen] ** -IMPORTANCE_EXPONENT
         return candidates[chosen], weights / weights.mean()
 
     def update(self, slots: np.ndarray, errors: np.ndarray, exponent: float) -> None:
         """Set the priorities of ``slots`` from their temporal-difference ``errors``."""
-        priorities = (np.abs(errors) + SMALLEST_ERROR) ** exponent
+        priorities = (np.abs(errors) + MIN_ERROR) ** exponent
         self.values.reshape(-1)[slots] = priorities
         self.fresh = float(priorities.max())

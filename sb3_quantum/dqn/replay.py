@@ -38,8 +38,20 @@ class FrameReplayBuffer(ReplayBuffer):
     A transition holds the numbers of its frames. A frame is shared only where the pixels are equal, so any
     stream of images is stored faithfully, however its stacks are padded and wherever it was reset.
 
+    ``QuantumDQN`` chooses this buffer by itself. With SB3's ``DQN``, pass it as ``replay_buffer_class``, and put ``n_steps``
+    and ``gamma`` into ``replay_buffer_kwargs``. SB3 warns that ``n_steps`` is ignored whenever it loads an n-step model.
+    That is a false alarm for one that ``QuantumDQN`` saved, because its ``replay_buffer_kwargs`` hold both.
+
+    :param buffer_size: the number of transitions, of all envs together.
+    :param observation_space: images of bytes, of the shape ``(frames, height, width)``.
+    :param action_space: a ``Discrete`` space.
+    :param device: where sampled batches are put.
+    :param n_envs: how many envs add a transition at each step.
+    :param optimize_memory_usage: must be ``False``. SB3 passes it to every buffer.
+    :param handle_timeout_termination: treat an episode that met its time limit as one that could have gone on.
     :param n_steps: the length of the returns; they stop early at an episode's end and at the newest transition.
     :param gamma: their discount. It is used only if ``n_steps`` is above 1.
+    :raises ValueError: for other spaces, with ``optimize_memory_usage``, or if the buffer would not fit into memory.
     """
 
     def __init__(
@@ -69,7 +81,8 @@ class FrameReplayBuffer(ReplayBuffer):
         # The pixels: one frame for each transition, and some to spare.
         depth, *frame_shape = self.obs_shape
         capacity = int(length * n_envs * (1 + SPARE_FRAMES)) + 4 * depth * n_envs
-        size = capacity * int(np.prod(frame_shape)) + length * n_envs * (16 * depth + 32)
+        bytes_per_transition = 16 * depth + 32  # two int64 numbers for each frame of a stack, and the rest
+        size = capacity * int(np.prod(frame_shape)) + length * n_envs * bytes_per_transition
         checks.require_memory(f"A replay buffer of {length * n_envs:,} transitions", size, "Lower buffer_size.")
         self.ring = FrameRing(capacity, tuple(frame_shape))
 
@@ -89,7 +102,9 @@ class FrameReplayBuffer(ReplayBuffer):
 
     @property
     def nbytes(self) -> int:
-        return self.ring.pixels.nbytes + sum(a.nbytes for a in vars(self).values() if isinstance(a, np.ndarray))
+        """The memory that the pixels and the transitions take once the buffer is full."""
+        arrays = [value for value in vars(self).values() if isinstance(value, np.ndarray)]
+        return self.ring.pixels.nbytes + sum(array.nbytes for array in arrays)
 
     def add(
         self,
@@ -100,12 +115,15 @@ class FrameReplayBuffer(ReplayBuffer):
         done: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
+        """Store one transition of each env. The arguments are those of SB3's ``ReplayBuffer.add``."""
         obs = separate_frames(np.asarray(obs, np.uint8).reshape(self._expected.shape))
         next_obs = separate_frames(np.asarray(next_obs, np.uint8).reshape(self._expected.shape))
         row = self.pos
         previous = row - 1
         frames = self.frames[row]
         next_frames = self.next_frames[row]
+
+        # Make room for the worst case, in which both stacks of every env are stored whole.
         is_empty = self.size() == 0
         oldest = self.ring.count if is_empty else self.oldest_frame[row if self.full else 0]
         self.ring.reserve(2 * frames.size, oldest)
@@ -145,10 +163,16 @@ class FrameReplayBuffer(ReplayBuffer):
         return numbers
 
     def uniform_slots(self, batch_size: int, rng: np.random.Generator) -> np.ndarray:
+        """Choose ``batch_size`` of the filled slots, all equally likely, with replacement."""
         return rng.integers(self.size() * self.n_envs, size=batch_size)
 
     def transitions(self, slots: np.ndarray, env: VecNormalize | None = None) -> Transitions:
-        """The transitions in ``slots``, each numbered ``row * n_envs + env``."""
+        """Look up transitions and sum their n-step returns.
+
+        :param slots: ``(B,)``. The slot of a transition is ``row * n_envs + env``.
+        :param env: normalises the rewards, if it is given.
+        :return: the transitions, with frame numbers in place of pixels.
+        """
         rows, envs = np.divmod(slots, self.n_envs)
 
         # Each return runs over a window of n_steps transitions, (B, n_steps), up to the first that is cut.
@@ -177,16 +201,22 @@ class FrameReplayBuffer(ReplayBuffer):
     def full_returns(self, slots: np.ndarray) -> np.ndarray:
         """``(B, 1)``: the discounted rewards from each slot to its episode's end; minus infinity if that was not seen."""
         returns = np.empty((len(slots), 1), np.float32)
-        _sum_to_end(
-            self.rewards, self.cut, self.dones, self.timeouts, *np.divmod(slots, self.n_envs), float(self.gamma), returns
-        )
+        rows, envs = np.divmod(slots, self.n_envs)
+        _sum_to_end(self.rewards, self.cut, self.dones, self.timeouts, rows, envs, float(self.gamma), returns)
         return returns
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
+        """Draw a uniform batch from NumPy's global generator, as SB3's buffers do.
+
+        :param batch_size: the number of transitions.
+        :param env: normalises the observations and rewards, if it is given.
+        :return: the batch, on the buffer's device.
+        """
         return self._get_samples(np.random.randint(0, self.size(), size=batch_size), env)
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> ReplayBufferSamples:
-        batch = self.transitions(batch_inds * self.n_envs + np.random.randint(0, self.n_envs, size=len(batch_inds)), env)
+        envs = np.random.randint(0, self.n_envs, size=len(batch_inds))
+        batch = self.transitions(batch_inds * self.n_envs + envs, env)
         return ReplayBufferSamples(
             observations=self.stacks(batch.frames, env),
             actions=self.to_torch(batch.actions),
@@ -215,7 +245,7 @@ def _sum_to_end(
     gamma: float,
     out: np.ndarray,
 ) -> None:
-    """The newest transition is always cut, so every walk ends."""
+    """Walk from each row to the first cut, and sum the rewards. The newest transition is always cut, so every walk ends."""
     for sample in range(len(rows)):
         row = rows[sample]
         env = envs[sample]

@@ -10,11 +10,17 @@ from sb3_quantum.dqn.options import LOSSES, LearnerOptions
 
 # Munchausen targets, with the values of Vieillard et al. (arXiv:2007.14430). They suit rewards of about 1.
 TEMPERATURE = 0.03
-LOWEST_BONUS = -1.0
+MIN_BONUS = -1.0
 
 
 def td_loss(policy: DQNPolicy, batch: Batch, options: LearnerOptions) -> tuple[th.Tensor, th.Tensor]:
-    """The loss of a batch, and each transition's temporal-difference error ``(B, 1)``."""
+    """Compute the temporal-difference loss of a batch.
+
+    :param policy: holds the online and the target network.
+    :param batch: the transitions, as ``Batch.ready`` gives them.
+    :param options: they choose the loss and the kind of target.
+    :return: the mean loss, and each transition's temporal-difference error ``(B, 1)``.
+    """
     with th.no_grad():
         next_values = _next_values(policy, batch, options)  # (B, 1)
 
@@ -27,7 +33,7 @@ def td_loss(policy: DQNPolicy, batch: Batch, options: LearnerOptions) -> tuple[t
     if options.munchausen:
         # The reward falls by the log-probability of the action, under a softmax of the online network's values.
         log_policy = TEMPERATURE * th.log_softmax(q.detach() / TEMPERATURE, dim=1)
-        targets = targets + options.munchausen * log_policy.gather(1, actions).clamp(min=LOWEST_BONUS)
+        targets = targets + options.munchausen * log_policy.gather(1, actions).clamp(min=MIN_BONUS)
     if batch.floors is not None:
         targets = targets.maximum(batch.floors)
 
@@ -48,9 +54,13 @@ def _next_values(policy: DQNPolicy, batch: Batch, options: LearnerOptions) -> th
 
 
 def update(policy: DQNPolicy, batch: Batch, options: LearnerOptions, max_grad_norm: float) -> tuple[th.Tensor, th.Tensor]:
-    """Take one step of the optimizer on ``td_loss``, and return what that gave.
+    """Take one step of the optimizer on :func:`td_loss`. Nothing here waits for a GPU, so a CUDA graph can record it.
 
-    Nothing here waits for a GPU, so a CUDA graph can record it. The caller must check that the loss is finite.
+    :param policy: holds the networks and the optimizer.
+    :param batch: the transitions, as ``Batch.ready`` gives them.
+    :param options: they choose the loss and the kind of target.
+    :param max_grad_norm: the norm to which the gradient is clipped, or infinity.
+    :return: the loss before the step, which the caller must check to be finite, and the errors ``(B, 1)``.
     """
     loss, errors = td_loss(policy, batch, options)
     if loss.is_cpu and not math.isfinite(loss.item()):  # here it costs nothing to spare the weights

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
@@ -38,7 +38,7 @@ class Runner:
         self._act = Graphed(ActWork(model), model.device)
 
     def update(self, batch: Batch, options: LearnerOptions) -> tuple[th.Tensor, th.Tensor]:
-        """As ``rule.update``."""
+        """Take one step of the optimizer. The arguments and the results are those of ``rule.update``."""
         model = self.model
         if self._may_graph():
             for state in model.policy.optimizer.state.values():  # a graph can count steps only on its own device
@@ -49,11 +49,14 @@ class Runner:
 
             # All else that a recording holds fixed.
             settings = [{key: value for key, value in group.items() if key not in ("params", "lr")} for group in groups]
-            frames = batch.observations.ring.pixels if isinstance(batch.observations, Selection) else None
-            constants = (options, model.max_grad_norm, settings, None if frames is None else (frames.data_ptr(), frames.shape))
-            with self._noting_failure():
+            constants = [options, model.max_grad_norm, settings]
+            if isinstance(batch.observations, Selection):  # the graph gathers from the ring, which moves when it grows
+                pixels = batch.observations.ring.pixels
+                constants += [pixels.data_ptr(), pixels.shape]
+
+            with self._noting_failure():  # after a failure, the eager update below takes its place
                 loss, errors = self._update(UpdateInputs(batch, rates), constants)
-                return loss.clone(), errors
+                return loss.clone(), errors  # the caller keeps the loss beyond the next replay
         return rule.update(model.policy, batch.ready(model.device), options, model.max_grad_norm)
 
     def greedy(self, observations: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
@@ -71,6 +74,7 @@ class Runner:
         return "CUDA graphs" if self._may_graph() else "eager"
 
     def _may_graph(self) -> bool:
+        """Whether the device, the options, the optimizer and the circuits all allow a CUDA graph."""
         model = self.model
         return (
             model.device.type in GRAPH_DEVICES
@@ -82,6 +86,7 @@ class Runner:
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:
+        """Turn a ``GraphError`` into a warning, after which no graph is tried again."""
         try:
             yield
         except GraphError as error:
@@ -133,7 +138,7 @@ class UpdateWork:
                 tensors += value if isinstance(value, list) else [value]
         return [tensor for tensor in tensors if isinstance(tensor, th.Tensor)]
 
-    def _update_with(self, batch: Batch, changes: list[dict[str, Any]]) -> tuple[th.Tensor, th.Tensor]:
+    def _update_with(self, batch: Batch, changes: list[dict[str, object]]) -> tuple[th.Tensor, th.Tensor]:
         """Change the optimizer's groups for this update only, so that saved models keep plain numbers."""
         model = self.model
         groups = model.policy.optimizer.param_groups

@@ -46,7 +46,13 @@ class Sampler:
         self._slots = np.zeros(0, np.int64)  # of the latest batch
 
     def draw(self, batch_size: int, options: LearnerOptions, rng: np.random.Generator) -> Batch:
-        """SB3's own buffers ignore ``rng``, and draw from NumPy's global generator."""
+        """Draw a batch from the model's replay buffer.
+
+        :param batch_size: the number of transitions.
+        :param options: they decide on priorities, and on what the batch must hold.
+        :param rng: the generator to draw from. SB3's own buffers ignore it, and use NumPy's global one.
+        :return: the batch, which may still be on the host and without its pixels: see ``Batch.ready``.
+        """
         model = self.model
         buffer = model.replay_buffer
         normalizer = model.get_vec_normalize_env()
@@ -54,6 +60,7 @@ class Sampler:
         if not isinstance(buffer, FrameReplayBuffer):
             return Batch.from_samples(buffer.sample(batch_size, env=normalizer), model.gamma)
 
+        # Choose the transitions.
         importance = None
         if options.priority_exponent:
             self._slots, importance = buffer.priorities.draw(buffer.size() * buffer.n_envs, batch_size, rng)
@@ -61,6 +68,7 @@ class Sampler:
             self._slots = buffer.uniform_slots(batch_size, rng)
         drawn = buffer.transitions(self._slots, normalizer)
 
+        # With the target network's values at hand, only double Q-learning reads the next observations.
         next_target_q = None
         if (cache := self.cache()) is not None:
             next_target_q = cache.lookup(
@@ -102,7 +110,8 @@ class Sampler:
         repeatable = all(layer.is_deterministic for layer in self._circuits) and not model.get_vec_normalize_env()
         if not (isinstance(buffer, FrameReplayBuffer) and repeatable and model.device.type == "cpu"):
             return None
-        owners = [buffer, *(layer.engine for layer in self._circuits), *(p._version for p in self._target_parameters)]
+        versions = [parameter._version for parameter in self._target_parameters]  # torch counts changes made in place
+        owners = [buffer, *(layer.engine for layer in self._circuits), *versions]
         if owners != self._cached_for:
             self._cache = TargetCache(buffer.buffer_size * buffer.n_envs, int(model.q_net.action_space.n))
             self._cached_for = owners

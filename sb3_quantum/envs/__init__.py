@@ -1,4 +1,4 @@
-"""The thesis's protocol for Atari games."""
+"""Build and describe envs: the thesis's protocol for Atari games, the threaded emulators, and wrappers for small envs."""
 
 import ale_py
 import gymnasium

@@ -25,9 +25,11 @@ PROBE_STEPS = 100
 
 
 def env_recipe(model: BaseAlgorithm) -> EnvRecipe:
-    """Describe the env that ``model`` holds.
+    """Describe the env that a model holds.
 
-    :raises ValueError: if it has none, or one that could not be built again exactly.
+    :param model: any SB3 model.
+    :return: the recipe that builds the same env again.
+    :raises ValueError: if it has no env, or one that could not be built again exactly.
     """
     if model.env is None:
         raise ValueError("This model has no env. Open it with load_agent, or pass env= to its load().")
@@ -38,6 +40,8 @@ def env_recipe(model: BaseAlgorithm) -> EnvRecipe:
 
 
 def _read_off(venv: VecEnv) -> EnvRecipe:
+    """Work out the recipe of an env that no recipe made, from its wrappers."""
+    # Peel off the wrappers around all envs, from the outside in.
     outer: dict[str, Any] = {}
     while isinstance(venv, VecTransposeImage):
         venv = venv.venv
@@ -48,6 +52,7 @@ def _read_off(venv: VecEnv) -> EnvRecipe:
         outer["normalize"] = {name: getattr(venv, name) for name in NORMALIZE_OPTIONS}
         venv = venv.venv
 
+    # Describe each env inside them.
     if not isinstance(venv, VecEnvWrapper) and only_protocol(venv):
         games = venv.env_method("describe_game")
         protocols = [Component(ATARI_PROTOCOL, asdict(game.rules)) for game in games]
@@ -69,6 +74,7 @@ def _same(first: EnvRecipe, second: EnvRecipe) -> bool:
 
 
 def _read_off_one(env: gym.Env, outer: Options) -> EnvRecipe:
+    """The recipe of one Gymnasium env. ``outer`` holds the recipe's fields for the ``VecEnv`` wrappers around it."""
     spec = env.unwrapped.spec
     layers = _preprocessing(env)
     if spec is None or spec.id not in gym.registry:
@@ -79,6 +85,7 @@ def _read_off_one(env: gym.Env, outer: Options) -> EnvRecipe:
     if any(layer[0] is not PlainSpaces for layer in layers):
         raise _unknown_wrappers()
 
+    # Keep the arguments of gym.make that differ from the registered ones.
     registered = gym.spec(spec.id)
     limits = [vars(layer)["_max_episode_steps"] for layer in wrappers(env) if _is_time_limit(layer)]
     settings = spec.kwargs | {"max_episode_steps": min(limits, default=-1)}  # for gym.make, -1 is no limit
@@ -117,15 +124,15 @@ def _first_env(venv: VecEnv) -> gym.Env:
     return env.unwrapped if is_bare else env
 
 
-def _play_anew(recipe: EnvRecipe) -> list[Any]:
+def _play_anew(recipe: EnvRecipe) -> list[object]:
     with closing(recipe.make(seed=0)) as venv:  # without a seed, SB3 would draw one from NumPy's global generator
         return _play(_first_env(venv))
 
 
-def _play(env: gym.Env) -> list[Any]:
+def _play(env: gym.Env) -> list[object]:
     """What the same seed and the same random actions lead to."""
     env.action_space.seed(0)
-    seen: list[Any] = [copy.deepcopy(env.reset(seed=0)[0])]
+    seen: list[object] = [copy.deepcopy(env.reset(seed=0)[0])]
     for _ in range(PROBE_STEPS):
         observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
         seen.append((copy.deepcopy(observation), float(reward), bool(terminated)))
@@ -145,14 +152,14 @@ def _is_time_limit(layer: gym.Wrapper) -> bool:
     return any(kind.__name__ == "TimeLimit" for kind in type(layer).__mro__)  # RL Zoo replaces the class when imported
 
 
-def _preprocessing(env: gym.Env) -> list[tuple[Any, ...]]:
+def _preprocessing(env: gym.Env) -> list[tuple[object, ...]]:
     """The wrappers that change what an agent sees, with the options that SB3's Atari wrappers have."""
     layers = [layer for layer in wrappers(env) if not (isinstance(layer, BOOKKEEPING) or _is_time_limit(layer))]
     return [(type(layer), *(vars(layer).get(name) for name in ("noop_max", "_skip", "width"))) for layer in layers]
 
 
 @cache
-def _stock_atari_layers(env_id: str) -> list[tuple[Any, ...]]:
+def _stock_atari_layers(env_id: str) -> list[tuple[object, ...]]:
     return _preprocessing(AtariWrapper(gym.make(env_id)))
 
 
@@ -166,10 +173,12 @@ def _game_kwargs(env_id: str, settings: Options) -> Options:
 
 
 def _differing(settings: Options, usual: Options) -> Options:
+    """The ``settings`` that are not the ``usual`` ones, without the render mode."""
     same = [key for key in usual if key in settings and repr(settings[key]) == repr(usual[key])]
     return {key: value for key, value in settings.items() if key not in (*same, "render_mode")}
 
 
 def _packages(module: str) -> tuple[str, ...]:
+    """The package that must be imported to register an env from ``module``, unless it always is."""
     package = module.partition(".")[0]
     return () if package in ("gymnasium", "ale_py", "__main__") else (package,)

@@ -56,12 +56,18 @@ def make_env(
 
 
 def require_registered(env_id: str) -> None:
-    """Refuse an unknown id. That includes ``module:id``, which would make Gymnasium import the module."""
+    """Check that Gymnasium knows an env.
+
+    :param env_id: the env's id.
+    :raises ValueError: if it is unknown. That includes ``module:id``, which would make Gymnasium import the module.
+    """
     if env_id not in gym.registry:
         by_lower_case = {name.lower(): name for name in gym.registry}
         near = get_close_matches(str(env_id).lower(), by_lower_case, n=1, cutoff=0.4)
-        raise ValueError(f"Unknown env id {env_id!r}." + (f" Did you mean {by_lower_case[near[0]]!r}?" if near else ""))
+        hint = f" Did you mean {by_lower_case[near[0]]!r}?" if near else ""
+        raise ValueError(f"Unknown env id {env_id!r}.{hint}")
 
 
 def is_atari(env_id: str) -> bool:
+    """Whether ``env_id`` is registered, and is one of ``ale_py``'s games."""
     return env_id in gym.registry and "AtariEnv" in str(gym.spec(env_id).entry_point)

@@ -25,7 +25,11 @@ def _running_means(venv: VecEnv) -> dict[str, RunningMeanStd]:
 
 
 def get_statistics(venv: VecEnv) -> dict[str, np.ndarray]:
-    """Arrays named like ``obs.mean``; none if ``venv`` does not normalise."""
+    """Copy the running statistics of an env.
+
+    :param venv: the env.
+    :return: arrays named like ``obs.mean``. There are none if the env has no ``VecNormalize``.
+    """
     return {
         f"{name}.{moment}": np.array(getattr(running, moment))
         for name, running in _running_means(venv).items()
@@ -34,9 +38,11 @@ def get_statistics(venv: VecEnv) -> dict[str, np.ndarray]:
 
 
 def fix_statistics(venv: VecEnv, statistics: Mapping[str, np.ndarray]) -> None:
-    """Give ``venv`` these statistics, and stop it from updating them.
+    """Give an env these statistics, and stop it from updating them.
 
-    :raises ValueError: if they do not fit it.
+    :param venv: the env. Without a ``VecNormalize`` it is left as it is.
+    :param statistics: arrays as :func:`get_statistics` names them.
+    :raises ValueError: if one is missing, is not finite or has another shape.
     """
     for name, running in _running_means(venv).items():
         for moment in MOMENTS:

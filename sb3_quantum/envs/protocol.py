@@ -22,7 +22,9 @@ PADDLE_ACTIONS = ("NOOP", "RIGHT", "LEFT")
 BALL_ROW = 101  # the byte of Breakout's RAM that is 0 until the ball is served
 SERVE_ATTEMPTS = 16
 ROUND_OVER = "round_over"  # the key in a step's info
-BOOKKEEPING = (Monitor, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+BOOKKEEPING = (Monitor, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)  # wrappers that change nothing
+
+Step = tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]  # as Gymnasium's `step` returns it
 
 
 @dataclass
@@ -31,10 +33,11 @@ class Rules:
 
     :param reward_scale: a factor on the rewards that the learner sees. Logged scores stay raw.
     :param noop_max: start each game with a random number of no-op frames, up to this.
-    :param sticky_actions: the chance that a frame repeats the previous action.
+    :param sticky_actions: the probability that a frame repeats the previous action.
     :param clip_reward: learn from the rewards' signs, before ``reward_scale``.
     :param life_penalty: subtracted from the learner's reward for a lost life, before ``reward_scale``.
     :param full_action_space: play with all 18 actions of the joystick, in any game.
+    :raises ValueError: if a value is not valid.
     """
 
     reward_scale: float = 1.0
@@ -54,6 +57,7 @@ class Rules:
 
     @classmethod
     def from_options(cls, options: dict[str, Any]) -> "Rules":
+        """The rules with these options. An unknown option raises a ``ValueError`` that suggests a known one."""
         known = asdict(cls())
         for key in options:
             if key not in known:
@@ -61,9 +65,10 @@ class Rules:
         return cls(**options)
 
     def has_three_actions(self, game: str) -> bool:
+        """Whether the agent has only NOOP, RIGHT and LEFT in ``game``, which is a ROM's name such as ``"pong"``."""
         return game in PADDLE_GAMES and not self.full_action_space
 
-    def learning_reward(self, reward: Any, lost_life: Any) -> Any:
+    def learning_reward(self, reward: float | np.ndarray, lost_life: bool | np.ndarray) -> float | np.ndarray:
         """The reward that the learner sees, for one game's numbers or for arrays of them."""
         points = np.sign(reward) if self.clip_reward else reward
         return self.reward_scale * (points - self.life_penalty * lost_life)
@@ -79,11 +84,16 @@ class Game(NamedTuple):
 
 
 class AtariProtocol(gym.Wrapper[np.ndarray, Any, np.ndarray, int], gym.utils.RecordConstructorArgs):
-    """Play a ``*NoFrameskip-v4`` game as the thesis does. The options are those of :class:`Rules`.
+    """Play a ``*NoFrameskip-v4`` game as the thesis does.
 
     A step is 4 frames, seen as one 84x84 grey image, and a lost life does not end the episode. Pong and Breakout
     have three actions (NOOP, RIGHT, LEFT); other games keep their own. Breakout's ball is served for the agent, in
-    a step that it does not see. Put ``Monitor`` inside this wrapper, as SB3 and RL Zoo do, for raw scores.
+    a step that it does not see. Each step's ``info["round_over"]`` says whether it ended a life, or a point in Pong.
+
+    :param env: the game, without preprocessing. Put ``Monitor`` inside this wrapper, as SB3 and RL Zoo do, for raw scores.
+    :param options: the fields of :class:`~sb3_quantum.envs.protocol.Rules`.
+    :raises ValueError: if an option is unknown or not valid, if ``env`` is no Atari game, or if it already skips frames,
+        repeats actions or changes the images.
     """
 
     def __init__(self, env: gym.Env, **options: Any) -> None:
@@ -124,9 +134,11 @@ class AtariProtocol(gym.Wrapper[np.ndarray, Any, np.ndarray, int], gym.utils.Rec
         return spec
 
     def get_action_meanings(self) -> list[str]:
+        """The names of the agent's actions, in order."""
         return self._meanings
 
     def describe_game(self) -> Game:
+        """Describe this game, so that the threaded emulators or a recipe can build it again."""
         monitor = unwrap_wrapper(self._inner, Monitor)
         writer = monitor.results_writer if isinstance(monitor, Monitor) else None
         env_id = self._atari.spec.id if self._atari.spec else self._atari._game
@@ -135,30 +147,35 @@ class AtariProtocol(gym.Wrapper[np.ndarray, Any, np.ndarray, int], gym.utils.Rec
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._lives = self._atari.ale.lives()
-        return self._serve((observation, 0.0, False, False, info))[0], info
+        observation, *_ = self._serve((observation, 0.0, False, False, info))
+        return observation, info
 
-    def step(self, action: int) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> Step:
         if not 0 <= action < len(self._actions):
             raise ValueError(f"Action {action} is not one of this game's {len(self._actions)}: {self._meanings}")
         result = self.env.step(self._actions[action])
+
+        # After a lost life, the agent next sees the game with the ball in play.
         lives = self._atari.ale.lives()
         lost_life = lives < self._lives
         self._lives = lives
         observation, reward, terminated, truncated, info = self._serve(result) if lost_life else result
-        info[ROUND_OVER] = bool(ends_round(self._atari._game, reward, lost_life))
-        return observation, float(self.rules.learning_reward(reward, lost_life)), terminated, truncated, info
+        points = float(reward)
+        info[ROUND_OVER] = bool(ends_round(self._atari._game, points, lost_life))
+        return observation, float(self.rules.learning_reward(points, lost_life)), terminated, truncated, info
 
-    def _serve(self, result: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _serve(self, result: Step) -> Step:
         """Press FIRE until the ball is in play: once, unless sticky actions swallow it."""
+        observation, reward, terminated, truncated, info = result
         for _ in range(SERVE_ATTEMPTS):
-            if self._fire is None or result[2] or result[3] or self._atari.ale.getRAM()[BALL_ROW]:
+            if self._fire is None or terminated or truncated or self._atari.ale.getRAM()[BALL_ROW]:
                 break
-            observation, reward, *rest = self.env.step(self._fire)
-            result = (observation, result[1] + reward, *rest)
-        return result
+            observation, further_reward, terminated, truncated, info = self.env.step(self._fire)
+            reward = float(reward) + float(further_reward)
+        return observation, reward, terminated, truncated, info
 
 
-def ends_round(game: str, reward: Any, lost_life: Any) -> Any:
+def ends_round(game: str, reward: float | np.ndarray, lost_life: bool | np.ndarray) -> bool | np.ndarray:
     """Whether a step ended a round: with a point for either side in Pong, and elsewhere with a lost life."""
     return reward != 0 if game == "pong" else lost_life
 
@@ -174,8 +191,9 @@ def hidden_steps(env_id: str) -> int:
     """How many steps of a whole game the protocol plays itself. ``Monitor`` counts their frames too."""
     atari = gym.make(env_id).unwrapped
     assert isinstance(atari, AtariEnv)
-    at_reset = 2 if "FIRE" in atari.get_action_meanings() else 0
-    return at_reset + (atari.ale.lives() - 1 if atari._game == "breakout" else 0)
+    at_reset = 2 if "FIRE" in atari.get_action_meanings() else 0  # SB3's FireResetEnv takes these
+    serves = atari.ale.lives() - 1 if atari._game == "breakout" else 0
+    return at_reset + serves
 
 
 def _require_raw_game(env: gym.Env) -> AtariEnv:

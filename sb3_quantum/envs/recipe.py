@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 from weakref import WeakKeyDictionary
 
 import gymnasium as gym
@@ -23,7 +23,7 @@ from sb3_quantum.plain import Component, Frozen, Options, thaw
 ATARI_PROTOCOL = "sb3_quantum.AtariProtocol"
 ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
 PLAIN_SPACES = "sb3_quantum.PlainSpaces"
-PROTOCOLS = {  # the most no-op starts, and the chance of a sticky action
+PROTOCOLS = {  # the most no-op starts, and the probability of a sticky action
     "thesis": (0, 0.0),
     "strict": (30, 0.25),  # Mnih et al. (2015); Machado et al. (2018)
 }
@@ -34,7 +34,7 @@ _recipes: "WeakKeyDictionary[VecEnv, EnvRecipe]" = WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class EnvRecipe(Frozen):
-    """The layers of an env from the inside out, in the order in which RL Zoo stacks them.
+    """All that it takes to build an env again. The fields are its layers from the inside out, as RL Zoo stacks them.
 
     :param id: its id in Gymnasium's registry.
     :param kwargs: for ``gym.make``.
@@ -71,7 +71,12 @@ class EnvRecipe(Frozen):
         return next((wrapper.kwargs for wrapper in self.wrappers if wrapper.name == ATARI_PROTOCOL), {})
 
     def under(self, protocol: str | None) -> Self:
-        """This game with the no-op starts and sticky actions of ``protocol``; with ``None``, as it is."""
+        """Give this game the no-op starts and sticky actions of a protocol.
+
+        :param protocol: ``"thesis"``, ``"strict"``, or ``None`` to keep the game's own.
+        :return: the changed recipe.
+        :raises ValueError: if the protocol is unknown, or if this is no Atari game.
+        """
         if protocol is None:
             return self
         noop_max, sticky = PROTOCOLS[checks.choice("protocol", protocol, PROTOCOLS)]
@@ -86,7 +91,10 @@ class EnvRecipe(Frozen):
         return replace(self, wrappers=tuple(wrappers), kwargs={**self.kwargs, "repeat_action_probability": 0.0})
 
     def require_registered(self) -> None:
-        """:raises ValueError: if Gymnasium does not know the id, with what may help."""
+        """Check that Gymnasium knows this env.
+
+        :raises ValueError: if it does not. The message names the package to import, or the versions or ids that there are.
+        """
         if self.id in gym.registry:
             return
         if self.packages:
@@ -96,7 +104,8 @@ class EnvRecipe(Frozen):
                 f"code, import it first, or pass --gym-packages {names} (in Python, gym_packages={list(self.packages)})."
             )
         name = self.id.rpartition("-v")[0]
-        if others := [known for known in gym.registry if name and known.rpartition("-v")[0] == name]:
+        others = [known for known in gym.registry if name and known.rpartition("-v")[0] == name]
+        if others:
             raise ValueError(
                 f"Gymnasium {gym.__version__} has no {self.id}, only {', '.join(others)}. "
                 "Another version is another env, so it is not taken in its place."
@@ -107,9 +116,12 @@ class EnvRecipe(Frozen):
             raise ValueError(f"{error} For an env of your own, name its module with --gym-packages.") from None
 
     def make(self, seed: int | None = None, *, n_envs: int = 1, render_mode: str | None = None) -> VecEnv:
-        """Build the env. Env ``i`` is seeded with ``seed + i``.
+        """Build the env.
 
-        :param render_mode: ``"rgb_array"`` is dropped for an env that takes no such argument.
+        :param seed: env ``i`` is seeded with ``seed + i``.
+        :param n_envs: how many copies step together.
+        :param render_mode: Gymnasium's. ``"rgb_array"`` is dropped for an env that takes no such argument.
+        :return: the env as a model holds it, with an image's channels first.
         :raises ValueError: if the env is unknown, cannot be made, or has spaces that SB3 would misread.
         """
         self.require_registered()
@@ -136,7 +148,7 @@ class EnvRecipe(Frozen):
         _recipes[venv] = self
         return venv
 
-    def _wrap(self, env: Any) -> gym.Env:
+    def _wrap(self, env: gym.Env) -> gym.Env:
         for wrapper in self.wrappers:
             env = wrapper.build(env)
         require_plain(env.observation_space, env.action_space)

@@ -7,13 +7,14 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import StackedObservations, VecEnv, VecFrameStack, unwrap_vec_wrapper
 
 WORD = np.dtype("<u4")  # a pixel's four bytes, with the oldest frame in the lowest
+Infos = list[dict[str, Any]]  # one for each env
 
 
 class WordStack(StackedObservations):
     """Shifts each pixel's four bytes as one word, where SB3 rolls an axis that is only four bytes long."""
 
-    def update(self, observations: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> tuple[Any, Any]:
-        if np.any(dones):
+    def update(self, observations: np.ndarray, dones: np.ndarray, infos: Infos) -> tuple[np.ndarray, Infos]:
+        if np.any(dones):  # SB3 stacks the terminal observation and clears the stack
             return super().update(observations, dones, infos)
         words = self.stacked_obs.view(WORD) >> 8  # (n_envs, height, width, 1), and a new array, as in SB3
         words |= observations.astype(WORD) << 24

@@ -33,6 +33,8 @@ class ThreadedAtariEnv(VecEnv):
 
     The emulators cannot step one game alone, so there are no hidden steps: FIRE is folded into the agent's actions.
     The monitor files hold raw scores, and a column ``step``: the steps of all games when the episode ended.
+
+    :param games: one for each env. All are played with the settings and rules of the first.
     """
 
     def __init__(self, games: Sequence[Game]) -> None:
@@ -42,7 +44,7 @@ class ThreadedAtariEnv(VecEnv):
         paddle = settings["game"] in PADDLE_GAMES
         # The emulators open with fewer than `noop_max` frames, or with FIRE and the rest of them. See _redraw_starts.
         self._fire_frames = int(not paddle and _has_fire(games[0]))
-        noop_max = self.rules.noop_max and self._fire_frames + self.rules.noop_max + 1
+        noop_max = self._fire_frames + self.rules.noop_max + 1 if self.rules.noop_max else 0
         self.emulators = AtariVectorEnv(
             settings["game"],
             len(games),
@@ -74,7 +76,9 @@ class ThreadedAtariEnv(VecEnv):
         self._start = time.time()
         self.render_mode = None
         header: dict[str, Any] = {"t_start": self._start, "env_id": games[0].env_id}
-        self._writers = [ResultsWriter(g.monitor_file, header, ("step",)) if g.monitor_file else None for g in games]
+        files = [game.monitor_file for game in games]
+        self._writers = [ResultsWriter(file, header, ("step",)) if file else None for file in files]
+
         frame = gym.spaces.Box(0, 255, (SCREEN_SIZE, SCREEN_SIZE, 1), np.uint8)
         super().__init__(len(games), frame, gym.spaces.Discrete(len(self._actions)))
 
@@ -89,8 +93,11 @@ class ThreadedAtariEnv(VecEnv):
 
     def _redraw_starts(self, frames: np.ndarray, info: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
         """Start again the games that have just opened without a no-op, because SB3 plays from 1 to ``noop_max``."""
-        while self.rules.noop_max and (without := info["episode_frame_number"] == self._fire_frames).any():
-            frames, info = self.emulators.reset(options={"reset_mask": without})
+        while self.rules.noop_max:
+            without_noop = info["episode_frame_number"] == self._fire_frames  # (n_envs,)
+            if not without_noop.any():
+                break
+            frames, info = self.emulators.reset(options={"reset_mask": without_noop})
         return frames, info
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -109,7 +116,7 @@ class ThreadedAtariEnv(VecEnv):
         if final_frames:
             frames, info = self._redraw_starts(frames, info)
         self._lives = info["lives"]
-        over = ends_round(self.games[0].settings["game"], rewards, lost_life)
+        over = np.asarray(ends_round(self.games[0].settings["game"], rewards, lost_life))
 
         # Infos and monitor rows, as SB3's DummyVecEnv and Monitor give them.
         infos: list[dict[str, Any]] = [
@@ -131,7 +138,8 @@ class ThreadedAtariEnv(VecEnv):
             self._lengths[index] = 0
             if writer := self._writers[index]:
                 writer.write_row(episode | {"step": self._steps})
-        return _grey(frames), self.rules.learning_reward(rewards, lost_life).astype(np.float32), dones, infos
+        learning_rewards = np.asarray(self.rules.learning_reward(rewards, lost_life), np.float32)
+        return _grey(frames), learning_rewards, dones, infos
 
     def close(self) -> None:
         for writer in filter(None, self._writers):
@@ -158,14 +166,19 @@ def _has_fire(game: Game) -> bool:
 
 
 def _grey(frames: np.ndarray) -> np.ndarray:
-    return cv2.cvtColor(frames.reshape(-1, SCREEN_SIZE, 3), cv2.COLOR_RGB2GRAY).reshape(-1, SCREEN_SIZE, SCREEN_SIZE, 1)
+    """Convert RGB frames to grey ones ``(N, 84, 84, 1)``. They go through OpenCV as one tall image."""
+    tall = cv2.cvtColor(frames.reshape(-1, SCREEN_SIZE, 3), cv2.COLOR_RGB2GRAY)
+    return tall.reshape(-1, SCREEN_SIZE, SCREEN_SIZE, 1)
 
 
 def threaded_emulators(venv: VecEnv) -> VecEnv:
-    """Replace several :class:`AtariProtocol` games by a :class:`ThreadedAtariEnv`; RL Zoo's ``vec_env_wrapper``.
+    """Run several :class:`AtariProtocol` games on ``ale_py``'s threaded C++ emulators. Name it as ``vec_env_wrapper``.
 
     The games stay as they are if there is only one, or if they need what the C++ emulators lack: rendering, a mode,
     a difficulty, ``full_action_space`` as an argument of the game, or any further wrapper.
+
+    :param venv: the games, before their frames are stacked. It is closed if it is replaced.
+    :return: a new env with the same games, rules, seeds and monitor files, or else ``venv`` itself.
     """
     if venv.num_envs == 1 or not only_protocol(venv):
         return venv

@@ -12,8 +12,10 @@ COUNTED = (spaces.Discrete, spaces.MultiDiscrete)
 
 
 def without_slip(env: gym.Env) -> gym.Env:
-    """Make a FrozenLake hold, in place. Zoo's evaluations and videos never get a file's ``env_kwargs``.
+    """Make a FrozenLake's ice not slippery. This is a wrapper because RL Zoo's evaluations never get a file's ``env_kwargs``.
 
+    :param env: a FrozenLake, which is changed in place.
+    :return: the same env.
     :raises ValueError: for any other env.
     """
     lake = env.unwrapped
@@ -22,7 +24,8 @@ def without_slip(env: gym.Env) -> gym.Env:
     arguments: dict[str, Any] = {} if lake.spec is None else lake.spec.kwargs
     arguments["is_slippery"] = False  # in the spec too, so that copies made from it hold
     rows = ["".join(row) for row in np.array(lake.desc, str)]
-    lake.P = FrozenLakeEnv(desc=rows, **{key: value for key, value in arguments.items() if key != "desc"}).P
+    others = {key: value for key, value in arguments.items() if key != "desc"}
+    lake.P = FrozenLakeEnv(desc=rows, **others).P  # the table of transitions, for the same map
     return env
 
 
@@ -32,12 +35,14 @@ class PlainSpaces(gym.Wrapper[Any, Any, Any, Any]):
     Discrete observations and actions are counted from 0, whatever their ``start``. A ``Tuple`` of ``Discrete``
     observations, as in Blackjack, becomes a ``MultiDiscrete``. Any other ``Tuple``, and a nested ``Dict``, becomes a
     flat ``Dict`` with keys such as ``"arm/0"``.
+
+    :param env: any Gymnasium env.
     """
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         inner = env.observation_space
-        self._parts = dict(_leaves(inner, inner))
+        self._parts = dict(_leaves(inner, inner))  # by path; that of a space without parts is ""
         plain = {key: _from_zero(space) for key, space in self._parts.items()}
         if not isinstance(inner, spaces.Tuple | spaces.Dict):
             self.observation_space = plain[""]
@@ -58,6 +63,7 @@ class PlainSpaces(gym.Wrapper[Any, Any, Any, Any]):
         return self._convert(observation), reward, terminated, truncated, info
 
     def _convert(self, observation: Any) -> Any:
+        """The inner env's observation as one of this wrapper's space."""
         parts = dict(_leaves(self.env.observation_space, observation))
         for key, space in self._parts.items():
             if isinstance(space, COUNTED):
@@ -68,7 +74,11 @@ class PlainSpaces(gym.Wrapper[Any, Any, Any, Any]):
 
 
 def require_plain(*candidates: spaces.Space) -> None:
-    """Refuse the spaces that SB3 cannot take or would misread: it ignores a ``start``."""
+    """Refuse the spaces that SB3 cannot take or would misread.
+
+    :param candidates: observation and action spaces.
+    :raises ValueError: for a ``Tuple``, a nested ``Dict``, or a space with a ``start``, which SB3 ignores.
+    """
     for space in candidates:
         parts = space.values() if isinstance(space, spaces.Dict) else [space]
         if any(isinstance(part, spaces.Tuple | spaces.Dict) or _is_offset(part) for part in parts):
@@ -85,7 +95,9 @@ def _is_offset(space: spaces.Space) -> bool:
 def _from_zero(space: spaces.Space) -> spaces.Space:
     if not _is_offset(space):
         return space
-    return spaces.Discrete(int(space.n)) if isinstance(space, spaces.Discrete) else spaces.MultiDiscrete(vars(space)["nvec"])
+    if isinstance(space, spaces.Discrete):
+        return spaces.Discrete(int(space.n))
+    return spaces.MultiDiscrete(vars(space)["nvec"])
 
 
 def _leaves(space: spaces.Space, value: Any, path: str = "") -> Iterator[tuple[str, Any]]:

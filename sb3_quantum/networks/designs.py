@@ -25,7 +25,7 @@ from torch import nn
 from sb3_quantum import checks
 from sb3_quantum.limits import MAX_UNITS
 from sb3_quantum.networks.circuit_json import circuit_to_json, observables_from_json
-from sb3_quantum.networks.encoders import ENCODERS, SMALLEST_IMAGE
+from sb3_quantum.networks.encoders import ENCODERS, MIN_IMAGE_SIDE
 from sb3_quantum.networks.layers import (
     ACTIVATIONS,
     DuelingHead,
@@ -241,7 +241,7 @@ class ImageDesign(Design):
     def _make_cnn(self, image_space: spaces.Box) -> BaseFeaturesExtractor:
         """Build the encoder for one image of shape ``(channels, height, width)``."""
         shorter_side = min(image_space.shape[1:])
-        default = "nature" if shorter_side >= SMALLEST_IMAGE else "small"
+        default = "nature" if shorter_side >= MIN_IMAGE_SIDE else "small"
         encoder_class = ENCODERS[self.encoder or default]
         if self.filters is None:
             return encoder_class(image_space)

@@ -12,7 +12,7 @@ from sb3_quantum.networks.convs import DifferenceConv, run_sequence
 from sb3_quantum.networks.layers import glorot
 from sb3_quantum.networks.pooling import sum_2x2
 
-SMALLEST_IMAGE = 36
+MIN_IMAGE_SIDE = 36
 
 
 class ImageEncoder(BaseFeaturesExtractor):
@@ -81,7 +81,7 @@ class MotionEncoder(ImageEncoder):
     SHIFT = 2
 
     def __init__(self, observation_space: spaces.Space, filters: tuple[int, ...] = (16, 32, 32)) -> None:
-        channels, height, width = _image_shape(observation_space, SMALLEST_IMAGE + 16)
+        channels, height, width = _image_shape(observation_space, MIN_IMAGE_SIDE + 16)  # for the fourth convolution
         super().__init__(observation_space, 2 * filters[2])
         self.foreground = Foreground(channels, height // 2, width // 2)
         self.convs = nn.Sequential(
@@ -96,9 +96,11 @@ class MotionEncoder(ImageEncoder):
         )
 
     def forward(self, frames: th.Tensor) -> th.Tensor:
-        return _normalized(run_sequence(self.convs, self._pixels(frames), stop=-1).flatten(1))
+        largest = run_sequence(self.convs, self._pixels(frames), stop=-1)  # (B, 64, 1, 1) by default
+        return _normalized(largest.flatten(1))
 
     def _pixels(self, frames: th.Tensor) -> th.Tensor:
+        """The pooled frames without their background. In an update they are also shifted."""
         pixels = self.foreground(frames)
         return _shift_at_random(pixels, self.SHIFT) if self.training and th.is_grad_enabled() else pixels
 
@@ -115,7 +117,8 @@ class SceneEncoder(MotionEncoder):
         _, height, width = _image_shape(observation_space)
         channels = self.features_dim
         self.convs.pop(-1)  # the maximum, which forward takes
-        self.scene = glorot(WholeImageConv(channels, 2 * channels, (_output_side(height) - 2, _output_side(width) - 2)))
+        window = (_output_side(height) - 2, _output_side(width) - 2)  # the size of the fourth convolution's output
+        self.scene = glorot(WholeImageConv(channels, 2 * channels, window))
         self._features_dim = 3 * channels
 
     def forward(self, frames: th.Tensor) -> th.Tensor:
@@ -148,7 +151,7 @@ class Foreground(nn.Module):
         self.register_buffer("running_count", th.zeros(()))
 
     def forward(self, frames: th.Tensor) -> th.Tensor:
-        pixels = sum_2x2(frames)
+        pixels = sum_2x2(frames)  # (B, height, width, channels), as the mean is laid out
         if self.training and th.is_grad_enabled() and not self.frozen:
             self.running_count += 1
             self.running_mean += (pixels.detach().mean(0) - self.running_mean) / self.running_count
@@ -231,7 +234,8 @@ def _roll_on_device(rows: th.Tensor, shift: th.Tensor) -> th.Tensor:
     return rows
 
 
-def _image_shape(space: spaces.Space, smallest: int = SMALLEST_IMAGE) -> tuple[int, ...]:
+def _image_shape(space: spaces.Space, smallest: int = MIN_IMAGE_SIDE) -> tuple[int, ...]:
+    """The ``(channels, height, width)`` of ``space``. Any other space, or too small an image, raises a ``ValueError``."""
     shape = space.shape or ()
     if len(shape) != 3 or min(shape[1:]) < smallest:
         remedy = "Use `encoder: small`." if smallest > 4 else "Use QuantumMlpPolicy."
@@ -243,4 +247,7 @@ def _image_shape(space: spaces.Space, smallest: int = SMALLEST_IMAGE) -> tuple[i
 
 
 def _output_side(side: int) -> int:
-    return ((side - 8) // 4 + 1 - 4) // 2 + 1 - 2
+    """The length of an image's side after the Nature encoder's three convolutions."""
+    for window, stride in ((8, 4), (4, 2), (3, 1)):
+        side = (side - window) // stride + 1
+    return side

@@ -17,7 +17,12 @@ def channels_last(images: th.Tensor) -> th.Tensor:
 
 
 def stack_frames(frames: th.Tensor, rows: th.Tensor) -> th.Tensor:
-    """Gather ``rows`` ``(B, C)`` of the bytes ``frames`` into ``(B, C, height, width)``, laid out ``channels_last``."""
+    """Gather single frames into stacks.
+
+    :param frames: bytes, ``(N, height, width)``.
+    :param rows: ``(B, C)`` indices into them.
+    :return: a new tensor ``(B, C, height, width)``, laid out ``channels_last``.
+    """
     if not (frames.is_cpu and rows.shape[1] == 4 and is_eager(frames)):
         return frames[rows].contiguous(memory_format=th.channels_last)
     stacks = np.empty((len(rows), *frames.shape[1:], 4), np.uint8)
@@ -50,6 +55,7 @@ def separate_frames(stacks: np.ndarray) -> np.ndarray:
 
 @kernel
 def _deinterleave(words: np.ndarray, out: np.ndarray) -> None:
+    """Unpack each pixel's word into four frames: the reverse of ``_interleave``."""
     for sample in range(len(words)):
         for frame in range(4):
             source = words[sample]

@@ -14,9 +14,11 @@ def sum_2x2(frames: th.Tensor) -> th.Tensor:
     batch, height, width, channels = pixels.shape
     if pixels.dtype == th.uint8 and channels == 4 and pixels.is_cpu and is_eager(pixels):
         sums = np.empty((batch, height // 2, width // 2, 4), np.float32)
-        _sum_stacks(pixels.numpy().view("<u4").reshape(batch, height, width), sums.reshape(batch, height // 2, width // 2 * 4))
+        words = pixels.numpy().view("<u4").reshape(batch, height, width)
+        _sum_stacks(words, sums.reshape(batch, height // 2, width // 2 * 4))
         return th.from_numpy(sums)
 
+    # Elsewhere in torch: drop an odd last row or column, add pairs of rows, and then pairs of columns.
     pixels = pixels[:, : height // 2 * 2, : width // 2 * 2]
     is_bytes = pixels.dtype == th.uint8
     rows = (pixels[:, ::2].float() if is_bytes else pixels[:, ::2]) + pixels[:, 1::2]

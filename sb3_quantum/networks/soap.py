@@ -3,9 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import torch as th
+from torch.optim.optimizer import ParamsT
 
 from sb3_quantum import checks
 
@@ -13,7 +14,17 @@ COVARIANCE_DECAY = 0.98  # for each update of the covariances, which is every ot
 REFRESH_EVERY = 50
 EARLY_REFRESHES = (1, 2, 5, 20)
 WARM_UP = 100  # steps; the first bases come from too few gradients to trust
-LONGEST_AXIS = 600  # the basis of a longer one would cost more than the network
+MAX_AXIS = 600  # the basis of a longer one would cost more than the network
+
+
+class State(TypedDict):
+    """What SOAP keeps for one parameter, which it sees as a tensor of up to four axes."""
+
+    step: int | th.Tensor
+    mean: th.Tensor  # Adam's first moment, in the bases' coordinates
+    square: th.Tensor  # Adam's second moment, likewise
+    covariances: list[th.Tensor]  # of the gradient, along each axis
+    bases: list[th.Tensor]  # approximate eigenvectors of each covariance, as columns
 
 
 class Soap(th.optim.Optimizer):
@@ -24,9 +35,15 @@ class Soap(th.optim.Optimizer):
 
     While a group is ``capturable``, its rate and step count are tensors that are never read back, and it leaves
     the bases as they are: the caller must take the steps of :meth:`refreshes_next` without that flag.
+
+    :param params: the parameters, or groups of them.
+    :param lr: the learning rate.
+    :param betas: the decays of Adam's two moments.
+    :param eps: added to the root of the second moment.
+    :raises ValueError: unless there are two betas below 1, and ``eps`` is positive.
     """
 
-    def __init__(self, params: Any, lr: float = 1e-3, betas: Sequence[float] = (0.9, 0.99), eps: float = 1e-8) -> None:
+    def __init__(self, params: ParamsT, lr: float = 1e-3, betas: Sequence[float] = (0.9, 0.99), eps: float = 1e-8) -> None:
         if not (len(betas) == 2 and all(checks.number("betas", beta) < 1 for beta in betas)):
             raise ValueError(f"betas must be two numbers below 1, not {betas!r}")
         options = {"lr": lr, "betas": tuple(map(float, betas)), "eps": checks.number("eps", eps, positive=True)}
@@ -75,13 +92,13 @@ class Soap(th.optim.Optimizer):
             gradients.append(_rotate(gradient, state["bases"]))
 
         # Adam, in the bases' coordinates.
-        first, second = group["betas"]
+        beta1, beta2 = group["betas"]
         means = [state["mean"] for state in states]
         squares = [state["square"] for state in states]
-        th._foreach_lerp_(means, gradients, 1 - first)
-        th._foreach_mul_(squares, second)
-        th._foreach_addcmul_(squares, gradients, gradients, value=1 - second)
-        scales = th._foreach_div(squares, 1 - second**step)
+        th._foreach_lerp_(means, gradients, 1 - beta1)
+        th._foreach_mul_(squares, beta2)
+        th._foreach_addcmul_(squares, gradients, gradients, value=1 - beta2)
+        scales = th._foreach_div(squares, 1 - beta2**step)
         th._foreach_sqrt_(scales)
         th._foreach_add_(scales, group["eps"])
         directions = th._foreach_div(means, scales)
@@ -92,7 +109,7 @@ class Soap(th.optim.Optimizer):
             for direction, state, parameter in zip(directions, states, parameters, strict=True)
         ]
         warm_up = (step / WARM_UP).clamp(max=1) if capturable else min(step / WARM_UP, 1)
-        th._foreach_mul_(moves, group["lr"] * warm_up / (1 - first**step))
+        th._foreach_mul_(moves, group["lr"] * warm_up / (1 - beta1**step))
         th._foreach_sub_(parameters, moves)
 
 
@@ -111,8 +128,8 @@ def _refreshes_at(step: int) -> bool:
     return step % REFRESH_EVERY == 0 or step in EARLY_REFRESHES
 
 
-def _first_state(parameter: th.Tensor) -> dict[str, Any]:
-    """An axis that stays too long, because its length is prime, has an empty basis and is not turned."""
+def _first_state(parameter: th.Tensor) -> State:
+    """The state before the first step. An axis that is too long even after a split has an empty basis, and is not rotated."""
     shape = list(parameter.shape)
     sides = []
     if parameter.dim() > 1:
@@ -120,7 +137,7 @@ def _first_state(parameter: th.Tensor) -> dict[str, Any]:
         if len(inputs) > 1 and parameter.dim() == 4:  # a convolution's inputs are channels by places in its window
             inputs = parameter.shape[1], parameter[0, 0].numel()
         shape = [*_split(len(parameter)), *inputs]
-        sides = [side if side <= LONGEST_AXIS else 0 for side in shape]
+        sides = [side if side <= MAX_AXIS else 0 for side in shape]
     return {
         "step": 0,
         "mean": parameter.new_zeros(shape),
@@ -131,15 +148,17 @@ def _first_state(parameter: th.Tensor) -> dict[str, Any]:
 
 
 def _split(side: int) -> tuple[int, ...]:
-    if side <= LONGEST_AXIS:
+    """A side as it is, or if it is too long, as the two factors that are nearest to its root."""
+    if side <= MAX_AXIS:
         return (side,)
     inner = max(divisor for divisor in range(1, math.isqrt(side) + 1) if side % divisor == 0)
     return side // inner, inner
 
 
 def _rotate(tensor: th.Tensor, bases: list[th.Tensor], *, back: bool = False) -> th.Tensor:
-    """Each turn takes the first axis and puts it last, so that all are in their places at the end."""
+    """Express ``tensor`` in the bases' coordinates, or with ``back`` in the parameter's own again."""
     shape = tensor.shape
+    # Each pass takes the first axis and puts it last, so that all are in their places at the end.
     for side, basis in zip(shape, bases, strict=False):
         tensor = tensor.reshape(side, -1).T
         if len(basis):
@@ -147,7 +166,7 @@ def _rotate(tensor: th.Tensor, bases: list[th.Tensor], *, back: bool = False) ->
     return tensor.reshape(shape)
 
 
-def _refresh(state: dict[str, Any]) -> None:
+def _refresh(state: State) -> None:
     """Move each basis towards the eigenvectors by one step of orthogonal iteration; the moments follow it.
 
     All stays in its place in memory, where a CUDA graph expects it.
@@ -156,7 +175,7 @@ def _refresh(state: dict[str, Any]) -> None:
     for axis, (covariance, basis) in enumerate(zip(state["covariances"], state["bases"], strict=True)):
         if len(basis) and (total := covariance.trace()) > 0:
             stretched = (covariance / total) @ basis
-            order = (stretched * basis).sum(0).argsort(descending=True)
+            order = (stretched * basis).sum(0).argsort(descending=True)  # by estimated eigenvalue
             state["square"].copy_(state["square"].index_select(axis, order))
             basis.copy_(th.linalg.qr(stretched[:, order]).Q)
     state["mean"].copy_(_rotate(mean, state["bases"]))

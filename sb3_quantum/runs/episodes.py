@@ -12,13 +12,14 @@ import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from sb3_quantum import storage
 from sb3_quantum.dqn import health
+from sb3_quantum.dqn.health import HealthRow
 from sb3_quantum.envs.make import is_atari
 from sb3_quantum.envs.protocol import FRAMES_PER_STEP, hidden_steps
 from sb3_quantum.envs.recipe import ATARI_PROTOCOL, EnvRecipe
@@ -26,15 +27,6 @@ from sb3_quantum.envs.recipe import ATARI_PROTOCOL, EnvRecipe
 PATTERNS = ("*monitor.csv", "*monitor.csv.gz")
 HEADER_LINES = 2  # in a monitor file
 TESTS = ("evaluation/evaluations.npz", "evaluations.npz")  # where SB3's EvalCallback logs in our runs, and in RL Zoo's
-
-
-class HealthRow(TypedDict, total=False):
-    """A row of ``health.jsonl``, by the keys that are read back. ``dqn.health`` writes it, with further measurements."""
-
-    started_at: int  # only in the first row of an RL Zoo run, which has none of the keys below
-    step: int
-    faults: list[str]
-    latents: list[list[float]]  # (3, n_latents): the minimum, median and maximum of each latent
 
 
 def monitor_files(folder: Path) -> list[Path]:

@@ -12,10 +12,10 @@ import pandas as pd
 
 from sb3_quantum import storage
 from sb3_quantum.config.run_config import RunConfig
+from sb3_quantum.dqn.health import HealthRow
 from sb3_quantum.plain import Options, thaw
 from sb3_quantum.runs.episodes import (
     PATTERNS,
-    HealthRow,
     monitor_files,
     monitored_env,
     read_episodes,

@@ -12,8 +12,12 @@ th.set_num_threads(1)
 config = load_setting("mlp_dqn", "CartPole-v1", {"exploration_initial_eps": 0.01, "learning_rate": 1e-3})
 models = {}
 for name in ("PennyLane default.qubit", "sb3-quantum"):
-    models[name] = build_model(config, config.env.make(config.seed)).learn(config.hyperparams["learning_starts"] + 10)
-simulator, x = peers.pennylane(4, 5, [[0, 1], [2, 3]]), th.randn(3, 20)
+    model = build_model(config, config.env.make(config.seed))
+    models[name] = model.learn(config.hyperparams["learning_starts"] + 10)
+
+# Put PennyLane into one agent's layers, once it is seen to give the same values.
+simulator = peers.pennylane(n_qubits=4, n_layers=5, parities=[[0, 1], [2, 3]])
+x = th.randn(3, 20)
 for layer in quantum_layers(models["PennyLane default.qubit"]):
     assert th.allclose(simulator(x, layer.weight), layer(x), atol=1e-5)
     layer.forward = lambda inputs, layer=layer: simulator(inputs, layer.weight)

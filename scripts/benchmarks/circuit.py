@@ -19,7 +19,7 @@ from sb3_quantum import QuantumLayer
 class Peer(NamedTuple):
     module: str
     make: Callable[[Ansatz, th.Tensor, th.Tensor], Passes]
-    most_qubits: int  # beyond them it is far behind the others, or needs gigabytes or minutes to compile
+    max_qubits: int  # beyond them it is far behind the others, or needs gigabytes or minutes to compile
     one_by_one: bool  # it runs each sample by itself, so one is timed, and scaled
 
 
@@ -61,6 +61,7 @@ def checked_time(peer: Peer, ansatz: Ansatz, x: th.Tensor) -> float:
 
 
 def compare(ansatz: Ansatz, names: list[str]) -> None:
+    """Print a row for each batch size: our time, and the time of each peer in ``names`` as a multiple of ours."""
     n = ansatz.n_qubits
     inputs = th.randn(max(BATCHES[n]), n * N_LAYERS)
     timed: dict[tuple[str, int], float] = {}
@@ -71,7 +72,7 @@ def compare(ansatz: Ansatz, names: list[str]) -> None:
         ratios = {}
         for name in names:
             is_default = ansatz == Ansatz(n, N_LAYERS)
-            if n <= PEERS[name].most_qubits and (is_default or name != "TensorCircuit"):  # a minute of compiling each
+            if n <= PEERS[name].max_qubits and (is_default or name != "TensorCircuit"):  # a minute of compiling each
                 size = 1 if PEERS[name].one_by_one else min(batch, MAX_AMPLITUDES_KEPT >> n)
                 if (name, size) not in timed:
                     timed[name, size] = checked_time(PEERS[name], ansatz, inputs[:size])
@@ -102,7 +103,8 @@ def time_other_derivatives() -> None:
 
 
 def _derivatives(layer: QuantumLayer, x: th.Tensor) -> dict[str, Callable[[], object]]:
-    leaf, weight = x.clone().requires_grad_(), layer.weight.detach()
+    leaf = x.clone().requires_grad_()
+    weight = layer.weight.detach()
 
     def total(weights: th.Tensor, inputs: th.Tensor) -> th.Tensor:
         return th.func.functional_call(layer, {"weight": weights}, (inputs,)).sum()

@@ -16,11 +16,12 @@ from sb3_quantum import QuantumCnnPolicy, QuantumDQN, make_env
 BATCH = 64
 GAME = "PongNoFrameskip-v4"
 # The thesis's buffer and target interval, both divided by 20, which keeps the target cache's hit rate.
-BUFFER, TARGET_INTERVAL = 5_000, 400
+BUFFER = 5_000
+TARGET_INTERVAL = 400
 
 
-def milliseconds(function: Callable[[], Any], seconds: float = 1.0, *, warm_up: bool = True) -> float:
-    """The median over at least three calls, and as many as fit into ``seconds``."""
+def milliseconds(function: Callable[[], object], seconds: float = 1.0, *, warm_up: bool = True) -> float:
+    """The median wall time of as many calls as fit into ``seconds``: at least three, or one without the warm-up."""
     if warm_up:
         function()
     times: list[float] = []
@@ -34,6 +35,7 @@ def milliseconds(function: Callable[[], Any], seconds: float = 1.0, *, warm_up: 
 
 
 def both_passes(function: Callable[[th.Tensor], th.Tensor], inputs: th.Tensor) -> Callable[[], None]:
+    """A function that runs ``function`` forward and backward on ``inputs``."""
     inputs = inputs.detach().requires_grad_(inputs.is_floating_point())
     return lambda: function(inputs).sum().backward()
 
@@ -65,17 +67,20 @@ def filled(
 
 
 def steps_per_second(models: dict[str, BaseAlgorithm], steps: int = TARGET_INTERVAL, rounds: int = 5) -> dict[str, float]:
-    """The models take turns, so that a change in the machine's speed falls on all."""
+    """Each model's median training speed. They take turns, so that a change in the machine's speed falls on all."""
     rates: dict[str, list[float]] = {name: [] for name in models}
     for _ in range(rounds):
         for name, model in models.items():
-            start, first = time.perf_counter(), model.num_timesteps
+            first_step = model.num_timesteps
+            start = time.perf_counter()
             model.learn(steps, reset_num_timesteps=False)
-            rates[name].append((model.num_timesteps - first) / (time.perf_counter() - start))
+            seconds = time.perf_counter() - start
+            rates[name].append((model.num_timesteps - first_step) / seconds)
     return {name: statistics.median(values) for name, values in rates.items()}
 
 
 def print_rates(rates: dict[str, float]) -> None:
+    """Print each rate, and its ratio to the first."""
     base = next(iter(rates.values()))
     for name, rate in rates.items():
         print(f"{name:44} {rate:9.1f} steps/s {rate / base:7.2f}x", flush=True)

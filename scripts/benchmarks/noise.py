@@ -22,20 +22,23 @@ th.manual_seed(0)
 print("Forward and backward, ms. The weights are spread over a full turn, which is the worst case for sampling.")
 for n_qubits, n_layers, options in CASES:
     layer = QuantumLayer(*layered_circuit(n_qubits, n_layers), weight_init="uniform")
-    passes, times = both_passes(layer, th.randn(BATCH, n_qubits * n_layers)), []
-    for each in ({}, options):
-        layer.set_backend(**each)
+    passes = both_passes(layer, th.randn(BATCH, n_qubits * n_layers))
+    times = []
+    for backend_options in ({}, options):
+        layer.set_backend(**backend_options)
         passes()
         times.append(least_milliseconds(passes, 0.3))
+    ideal, noisy = times
     label = ", ".join(f"{key}={'rates' if isinstance(value, dict) else value}" for key, value in options.items())
-    print(
-        f"{n_qubits:2}x{n_layers} {label:32} {times[1]:8.2f}, ideal {times[0]:6.3f}: {times[1] / times[0]:5.1f}x", flush=True
-    )
+    print(f"{n_qubits:2}x{n_layers} {label:32} {noisy:8.2f}, ideal {ideal:6.3f}: {noisy / ideal:5.1f}x", flush=True)
 
+# The same noisy circuit on Aer, with the whole batch in one PUB.
 circuit, inputs, weights = layered_circuit(4, 4)
-layer, x = QuantumLayer(circuit, inputs, weights, noise=RATES).requires_grad_(False), th.randn(BATCH, 16)
+layer = QuantumLayer(circuit, inputs, weights, noise=RATES).requires_grad_(False)
+x = th.randn(BATCH, 16)
 estimator = EstimatorV2(options={"backend_options": {"method": "density_matrix", "noise_model": rate_model(RATES)}})
-values = {tuple(inputs + weights): th.cat([x, layer.weight.expand(BATCH, -1)], dim=1).numpy()[:, None]}
+angles = th.cat([x, layer.weight.expand(BATCH, -1)], dim=1)
+values = {tuple(inputs + weights): angles.numpy()[:, None]}  # the new axis broadcasts over the observables
 
 
 def on_aer() -> np.ndarray:
@@ -43,5 +46,6 @@ def on_aer() -> np.ndarray:
 
 
 difference = np.abs(on_aer() - layer(x).numpy()).max()
-aer, ours = least_milliseconds(on_aer, 0.5), least_milliseconds(lambda: layer(x))
+aer = least_milliseconds(on_aer, 0.5)
+ours = least_milliseconds(lambda: layer(x))
 print(f"Noisy 4x4, forward: Aer, one PUB, {aer:.1f} ms; ours {ours:.3f} ms; {aer / ours:.0f}x; difference {difference:.1e}")

@@ -29,13 +29,14 @@ class Ansatz:
 
     @cached_property
     def layer(self) -> QuantumLayer:
-        model = layered_circuit(self.n_qubits, self.n_layers, entangler=self.entangler, topology=self.topology)
-        return QuantumLayer(*model, weight_init="uniform")
+        circuit = layered_circuit(self.n_qubits, self.n_layers, entangler=self.entangler, topology=self.topology)
+        return QuantumLayer(*circuit, weight_init="uniform")
 
     @cached_property
     def table(self) -> list[tuple[str, list[int], str | None, int]]:
         """Each gate's name and qubits, whether its angle is from "x" or "w", and its index there."""
-        circuit, rows = self.layer.parametrized_circuit.circuit, []
+        circuit = self.layer.parametrized_circuit.circuit
+        rows = []
         for gate in circuit.data:
             source = (gate.params[0].vector.name, gate.params[0].index) if gate.params else (None, 0)
             rows.append((gate.name, [circuit.find_bit(qubit).index for qubit in gate.qubits], *source))
@@ -50,7 +51,10 @@ class Ansatz:
     def gates(self, x: Any, w: Any) -> Iterator[tuple[str, list[int], Any]]:
         """(name, qubits, angle), for inputs ``x[..., i]`` and flat weights ``w`` of any array library."""
         for name, qubits, vector, index in self.table:
-            yield name, qubits, None if vector is None else x[..., index] if vector == "x" else w[index]
+            if vector is None:
+                yield name, qubits, None
+            else:
+                yield name, qubits, x[..., index] if vector == "x" else w[index]
 
 
 def by_autograd(function: TorchCircuit, x: th.Tensor, w: th.Tensor) -> Passes:
@@ -106,7 +110,9 @@ def qulacs(ansatz: Ansatz, x: th.Tensor, w: th.Tensor) -> Passes:
     from qulacs import Observable, ParametricQuantumCircuit, QuantumState
 
     n = ansatz.n_qubits
-    circuit, state, total_z = ParametricQuantumCircuit(n), QuantumState(n), Observable(n)
+    circuit = ParametricQuantumCircuit(n)
+    state = QuantumState(n)
+    total_z = Observable(n)
     for name, qubits, angle in ansatz.gates(x[0].numpy(), w.detach().numpy()):
         if angle is None:
             (circuit.add_CZ_gate if name == "cz" else circuit.add_CNOT_gate)(*qubits)
@@ -116,11 +122,15 @@ def qulacs(ansatz: Ansatz, x: th.Tensor, w: th.Tensor) -> Passes:
             getattr(circuit, f"add_parametric_{name.upper()}_gate")(*qubits, -angle)
     for qubit in range(n):
         total_z.add_operator(1, f"Z {qubit}")
+
+    # Qulacs numbers the angles in the order of their gates. Those of the inputs are set anew for each sample.
     is_input = np.array([vector == "x" for _, _, vector, _ in ansatz.table if vector])
-    input_positions, rows = np.flatnonzero(is_input).tolist(), (-x).tolist()
+    input_positions = np.flatnonzero(is_input).tolist()
+    rows = (-x).tolist()
 
     def passes() -> tuple[float, np.ndarray]:
-        total, gradient = 0.0, np.zeros(len(is_input))
+        total = 0.0
+        gradient = np.zeros(len(is_input))
         for row in rows:
             for position, angle in zip(input_positions, row, strict=True):
                 circuit.set_parameter(position, angle)
@@ -137,22 +147,24 @@ def fastqml(ansatz: Ansatz, x: th.Tensor, w: th.Tensor) -> Passes:
     """Its fused layers, each one product with a dense matrix."""
     from fastqml import gate_fusion as fusion
 
-    n, where = ansatz.n_qubits, (x.device, x.dtype)
+    n = ansatz.n_qubits
+    where = (x.device, x.dtype)
     commute = fusion.cry_commute if ansatz.entangler == "cx" else fusion.diagonal_commute
     plans = fusion.compute_two_qubit_plans(ansatz.pairs, n, *where, commute_fn=commute)
     build_fixed = fusion.build_cnot_4x4 if ansatz.entangler == "cx" else fusion.build_cz_4x4
     fixed = [build_fixed(plan["n_pairs"], *where) for plan in plans]
     per_layer = 3 * n + (len(ansatz.pairs) if ansatz.entangler == "rzz" else 0)
-    signs = 1.0 - 2 * (th.arange(2**n)[:, None] >> th.arange(n - 1, -1, -1) & 1)
+    signs = 1.0 - 2 * (th.arange(2**n)[:, None] >> th.arange(n - 1, -1, -1) & 1)  # (2**n, n): Z on each qubit
 
     def circuit(x: th.Tensor, w: th.Tensor) -> th.Tensor:
+        # The state is its real and its imaginary part, each (B, 2, ..., 2), and starts as |0...0>.
         real = (th.arange(2**n) == 0).float().repeat(len(x), 1).reshape(len(x), *[2] * n)
         state = real, th.zeros_like(real)
         for layer, weights in enumerate(w.split(per_layer)):
             about_x, about_y, about_z = weights[: 3 * n].view(n, 3).T
             gates = th.complex(*fusion.build_ry_rz_gates(about_y, about_z)) @ th.complex(*fusion.build_rx_gates(about_x))
             state = fusion.apply_su2_layer(*state, gates.real.contiguous(), gates.imag.contiguous())
-            if layer == ansatz.n_layers:
+            if layer == ansatz.n_layers:  # the closing rotations have no entangler or inputs after them
                 break
             for plan, pair_gates in zip(plans, fixed, strict=True):
                 if ansatz.entangler == "rzz":
@@ -190,7 +202,10 @@ def tensorcircuit(ansatz: Ansatz, x: th.Tensor, w: th.Tensor) -> Passes:
             circuit = run(state, islice(ansatz.gates(row, weights[-3 * n :]), 3 * n))
         return sum(circuit.expectation_ps(z=[qubit]).real for qubit in range(n))
 
-    compiled = jax.jit(jax.value_and_grad(lambda rows, weights: jax.vmap(total_z, (0, None))(rows, weights).sum(), (0, 1)))
+    def batch_total(rows: Any, weights: Any) -> Any:
+        return jax.vmap(total_z, (0, None))(rows, weights).sum()
+
+    compiled = jax.jit(jax.value_and_grad(batch_total, (0, 1)))
     arrays = [jax.numpy.asarray(tensor.detach().numpy()) for tensor in (x, w)]
 
     def passes() -> tuple[float, np.ndarray]:

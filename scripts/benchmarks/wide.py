@@ -13,14 +13,19 @@ print("Forward and backward, 4 layers. Times are in ms: CPU time on one thread, 
 print(f"qubits  one sample  batch {BATCH}  on {threads} threads  memory on one thread, MB")
 for n in range(4, 21, 2):
     layer = QuantumLayer(*layered_circuit(n, 4))
-    one, batch = (both_passes(layer, th.randn(size, 4 * n)) for size in (1, BATCH))
+    one = both_passes(layer, th.randn(1, 4 * n))
+    batch = both_passes(layer, th.randn(BATCH, 4 * n))
+
     th.set_num_threads(1)
     one()
-    times = [least_milliseconds(one), least_milliseconds(batch)]
+    one_time = least_milliseconds(one)
+    batch_time = least_milliseconds(batch)
+
     tracemalloc.start()
     (batch if n < 16 else one)()  # a wide circuit takes its samples one by one
-    megabytes = tracemalloc.get_traced_memory()[1] / 1e6
+    _, peak_bytes = tracemalloc.get_traced_memory()
     tracemalloc.stop()
+
     th.set_num_threads(threads)
-    times.append(milliseconds(batch, 0.2, warm_up=False))
-    print(f"{n:6} {times[0]:11.2f} {times[1]:9.2f} {times[2]:13.2f} {megabytes:25.2f}", flush=True)
+    threaded_time = milliseconds(batch, 0.2, warm_up=False)
+    print(f"{n:6} {one_time:11.2f} {batch_time:9.2f} {threaded_time:13.2f} {peak_bytes / 1e6:25.2f}", flush=True)
