@@ -26,9 +26,12 @@ if TYPE_CHECKING:
     from sb3_quantum.evaluation.hardware import compare_on_backend
     from sb3_quantum.evaluation.scores import evaluate
     from sb3_quantum.evaluation.trace import to_qasm
+    from sb3_quantum.finite import NonFiniteError
     from sb3_quantum.hub.export import export_agent
     from sb3_quantum.hub.load import load_agent
     from sb3_quantum.networks.extractor import QuantumFeaturesExtractor
+    from sb3_quantum.quantum.backends.jobs import BudgetError
+    from sb3_quantum.quantum.backends.waiting import JobError
     from sb3_quantum.quantum.circuits import layered_circuit
     from sb3_quantum.quantum.layer import QuantumLayer, set_backend
     from sb3_quantum.zoo.takeover import UseQuantumDQN
@@ -45,9 +48,12 @@ _NAMES_BY_MODULE = {
     "evaluation.hardware": ["compare_on_backend"],
     "evaluation.scores": ["evaluate"],
     "evaluation.trace": ["to_qasm"],
+    "finite": ["NonFiniteError"],
     "hub.export": ["export_agent"],
     "hub.load": ["load_agent"],
     "networks.extractor": ["QuantumFeaturesExtractor"],
+    "quantum.backends.jobs": ["BudgetError"],
+    "quantum.backends.waiting": ["JobError"],
     "quantum.circuits": ["layered_circuit"],
     "quantum.layer": ["QuantumLayer", "set_backend"],
     "zoo.takeover": ["UseQuantumDQN"],
@@ -55,9 +61,12 @@ _NAMES_BY_MODULE = {
 
 __all__ = [
     "AtariProtocol",
+    "BudgetError",
     "ClassicalCnnPolicy",
     "FrameReplayBuffer",
+    "JobError",
     "NatureCnnPolicy",
+    "NonFiniteError",
     "PlainSpaces",
     "QuantumCnnPolicy",
     "QuantumDQN",

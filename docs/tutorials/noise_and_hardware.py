@@ -33,10 +33,10 @@ set_backend(model)  # ideal again
 # A game of Pong ends between -21 and 21. With 10 shots, sampling noise drowns the differences between the Q-values.
 # These are single games; [Noise, shots and backends](../noise.md) has a study with more.
 #
-# ## One job on a device
+# ## One job on a quantum computer
 #
 # A whole game on hardware would take one job for each step. `compare_on_backend` instead plays on the ideal simulator, and
-# sends a sample of the states as one job. A fake device has a real one's qubits and calibration, and runs on your computer.
+# sends a sample of the states as one job. A fake backend has a real one's qubits and calibration, and runs on your computer.
 
 # %%
 comparison = compare_on_backend(model, "fake_manila", states=20, shots=1000, episodes=1)
@@ -45,7 +45,7 @@ print(f"The error in Q, in points: {comparison.on_backend.q_error:.3f}")
 print(f"That error from the shots alone: {comparison.shots_only.q_error:.3f}")
 
 # %% [markdown]
-# For a real device, [save your IBM account](https://quantum.cloud.ibm.com/docs/guides/save-credentials) and name the device:
+# For a real backend, [save your IBM account](https://quantum.cloud.ibm.com/docs/guides/save-credentials) and name the backend:
 #
 # ```sh
 # sb3-quantum hardware hybrid-pong --backend ibm_kingston

@@ -10,7 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_quantum import checks
 from sb3_quantum.analysis.fourier import Head
-from sb3_quantum.evaluation.player import LONGEST_EPISODE, Player
+from sb3_quantum.evaluation.player import MAX_EPISODE_LENGTH, Player
 from sb3_quantum.networks.extractor import QuantumFeaturesExtractor
 from sb3_quantum.networks.parts import VALUE_NETWORKS, acting_circuit, acting_network
 from sb3_quantum.networks.policy import Body
@@ -46,7 +46,7 @@ def visited_latents(model: BaseAlgorithm, *, steps: int = STEPS, seed: int = 0) 
     :raises ValueError: if the agent has no circuit, or its env cannot be made again.
     """
     layer = circuit_of(model)
-    steps = checks.integer("steps", steps, maximum=LONGEST_EPISODE)
+    steps = checks.integer("steps", steps, maximum=MAX_EPISODE_LENGTH)
     player = Player(model, seed=seed)
     game = player.new_episode()
     latents: list[th.Tensor] = []

@@ -19,7 +19,7 @@ from sb3_quantum.analysis.fourier import Spectrum, fourier_spectrum, harmonics
 from sb3_quantum.analysis.gradients import gradient_variance
 from sb3_quantum.analysis.meyer_wallach import entanglement, entangling_capability, haar_entanglement
 from sb3_quantum.analysis.samples import SAMPLES, checked_samples, checked_seed, logical_qubits
-from sb3_quantum.evaluation.player import LONGEST_EPISODE
+from sb3_quantum.evaluation.player import MAX_EPISODE_LENGTH
 from sb3_quantum.plain import Options
 from sb3_quantum.quantum.layer import QuantumLayer
 
@@ -137,7 +137,7 @@ def diagnose(
     layer = circuit_of(model)
     seed = checked_seed(seed)
     samples = None if samples is None else checked_samples(samples)
-    steps = None if steps is None else checks.integer("steps", steps, maximum=LONGEST_EPISODE)
+    steps = None if steps is None else checks.integer("steps", steps, maximum=MAX_EPISODE_LENGTH)
     if isinstance(backends, str):
         backends = [backends]
     costs = [circuit_cost(layer, backend) for backend in backends]

@@ -14,7 +14,7 @@ from sb3_quantum.envs.describe import env_recipe
 from sb3_quantum.envs.normalization import fix_statistics, get_statistics
 
 ATARI_EPSILON = 0.01
-LONGEST_EPISODE = 108_000  # steps; for envs without a time limit
+MAX_EPISODE_LENGTH = 108_000  # steps; for envs without a time limit
 
 Observation: TypeAlias = np.ndarray | dict[str, np.ndarray]  # each array has a batch axis first
 HiddenState: TypeAlias = tuple[np.ndarray, ...] | None  # a recurrent policy's, each (layers, batch, width)

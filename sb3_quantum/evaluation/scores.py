@@ -12,7 +12,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_quantum import checks
 from sb3_quantum.envs.recipe import PROTOCOLS, EnvRecipe, emulators
-from sb3_quantum.evaluation.player import LONGEST_EPISODE, Episode, Player
+from sb3_quantum.evaluation.player import MAX_EPISODE_LENGTH, Episode, Player
 from sb3_quantum.evaluation.workers import available_workers, in_workers
 from sb3_quantum.networks.parts import acting_circuit
 from sb3_quantum.quantum.backends.cost import Cost
@@ -249,7 +249,7 @@ def _play(
     running = {number: player.new_episode(number) for number in numbers}
     checksums = dict.fromkeys(numbers, 0)
     agreed_steps = dict.fromkeys(numbers, 0)
-    for steps in range(1, LONGEST_EPISODE + 1):
+    for steps in range(1, MAX_EPISODE_LENGTH + 1):
         # One pass through the network serves all episodes that are still running.
         batch = list(running.values())
         if watch is not None:
@@ -274,4 +274,4 @@ def _play(
                 running.pop(number).env.close()
         if not running:
             return
-    raise ValueError(f"An episode of {player.recipe.id} has not ended after {LONGEST_EPISODE} steps")
+    raise ValueError(f"An episode of {player.recipe.id} has not ended after {MAX_EPISODE_LENGTH} steps")

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_quantum.envs.describe import env_recipe
 from sb3_quantum.envs.protocol import ROUND_OVER
-from sb3_quantum.evaluation.player import LONGEST_EPISODE, Observation, Player
+from sb3_quantum.evaluation.player import MAX_EPISODE_LENGTH, Observation, Player
 from sb3_quantum.networks.parts import acting_circuit, acting_network, acting_trunk
 from sb3_quantum.quantum.layer import QuantumLayer
 
@@ -98,7 +98,7 @@ def trace_episode(
     model.policy.set_training_mode(False)
     episode = player.new_episode(render_mode="rgb_array" if screens else None)
     with closing(episode.env):
-        for _ in range(LONGEST_EPISODE):
+        for _ in range(MAX_EPISODE_LENGTH):
             # Look into the network before the step. Each tensor is a batch of one.
             features, latents = _encode(model, episode.observation) if has_trunk else (None, None)
             q = q_values(model, episode.observation)

@@ -16,7 +16,7 @@ from sb3_quantum.envs.protocol import FRAME_STACK
 from sb3_quantum.envs.recipe import ATARI_PROTOCOL, ATARI_WRAPPER
 from sb3_quantum.evaluation.scores import Evaluation
 from sb3_quantum.finite import require_finite
-from sb3_quantum.hub.rebuild import LONGEST_REASON, StoredAgent, agent_tensors
+from sb3_quantum.hub.rebuild import MAX_REASON_LENGTH, StoredAgent, agent_tensors
 from sb3_quantum.networks.circuit_json import circuit_from_version_1, require_within_limits
 from sb3_quantum.plain import Options
 from sb3_quantum.stored.exported import FORMAT, FORMAT_VERSION, Description, read_exported
@@ -62,7 +62,9 @@ def read_agent(folder: Path) -> StoredAgent:
             require_within_limits(experiment["circuit"])
         config = RunConfig.from_json(experiment)
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        raise ValueError(f"{folder / DESCRIPTION} is damaged ({type(error).__name__}: {error!s:.{LONGEST_REASON}})") from error
+        raise ValueError(
+            f"{folder / DESCRIPTION} is damaged ({type(error).__name__}: {error!s:.{MAX_REASON_LENGTH}})"
+        ) from error
     return StoredAgent(folder, config, tensors, agent.get("exploration_rate"))
 
 

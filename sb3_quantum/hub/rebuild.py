@@ -32,7 +32,7 @@ STATISTICS_PREFIX = "normalization."  # marks VecNormalize's statistics among an
 MAX_COPIES = 4
 SPARE_PARAMETERS = 20_000_000
 SMALL_BUFFER = 4_096  # transitions, for an agent whose own replay buffer does not fit the memory
-LONGEST_REASON = 2_000  # characters: an error may quote a value of any length
+MAX_REASON_LENGTH = 2_000  # characters: an error may quote a value of any length
 
 
 class NeedsCodeError(ValueError):
@@ -81,7 +81,7 @@ class StoredAgent:
         except (MemoryError, NeedsCodeError):
             raise
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError, QiskitError) as error:
-            reason = str(error)[:LONGEST_REASON]
+            reason = str(error)[:MAX_REASON_LENGTH]
             raise ValueError(f"The agent in {self.source} is damaged or cannot be built: {reason}") from error
         model.num_timesteps = self.config.steps
         origins[model] = self.config
@@ -93,7 +93,7 @@ class StoredAgent:
         config, stand_in_rate = without_training_code(self.config)
         config.env.require_registered()
         if reason := foreign_code(config, packages):
-            raise NeedsCodeError(reason[:LONGEST_REASON])
+            raise NeedsCodeError(reason[:MAX_REASON_LENGTH])
         config = validated(config)
         if config.learner is None and is_quantum_dqn(config, options.n_envs):
             config = replace(config, learner=STOCK_OPTIONS)

@@ -213,8 +213,7 @@ class ImageDesign(Design):
     """The options of the networks that begin with a CNN and end with a linear head.
 
     :param encoder: ``"nature"`` (the thesis's), ``"compact"``, ``"motion"``, ``"scene"`` or ``"small"``.
-        The default is
-        ``"nature"``, or ``"small"`` for images below 36x36.
+        The default is ``"nature"``, or ``"small"`` for images below 36x36.
     :param encoder_lr: the encoder's learning rate. 0 also freezes its running statistics.
     :param filters: the numbers of filters in the first three convolutions, in place of the encoder's defaults.
     :param dueling: split the head into a state's value and the actions' advantages.

@@ -12,7 +12,7 @@ from sb3_quantum.report.tables import cohorts, score_columns
 from sb3_quantum.runs.results import Run, shared_changes, shared_keys
 
 # The share of all combinations of its values that a grid must have. The trials of a random search have far less.
-LEAST_FILLED = 0.5
+MIN_FILLED = 0.5
 
 
 class Cell(NamedTuple):
@@ -86,7 +86,7 @@ def _grid_keys(sweep: Sequence[Cell], keys: Sequence[str]) -> tuple[str, ...]:
     n_values = {key: len({cell.run.value_of(key) for cell in sweep}) for key in keys}
     varied = tuple(key for key in keys if n_values[key] > 1)
     points = {tuple(cell.run.value_of(key) for key in varied) for cell in sweep}
-    is_filled = len(points) >= LEAST_FILLED * math.prod(n_values.values())
+    is_filled = len(points) >= MIN_FILLED * math.prod(n_values.values())
     # Two points that differ in two keys fill half of a square, and yet cannot tell the keys' effects apart.
     return varied if is_filled and len(points) > len(varied) else ()
 

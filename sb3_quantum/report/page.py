@@ -16,7 +16,7 @@ from sb3_quantum.report.text_table import TextTable
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that begins with one of these
 DPI = 200
 SHOWN_DPI = 140  # a figure's pixels on the page for each inch in print
-LONGEST_STEM = 150  # bytes
+MAX_STEM_LENGTH = 150  # bytes
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Page:
         """A file name that no other part has, also where letter case does not count."""
         base = re.sub(r"[^\w=+.]+", "-", name).strip("-.")
         encoded = base.encode()
-        if len(encoded) > LONGEST_STEM:  # names often differ at their ends, so replace the middle with a hash
+        if len(encoded) > MAX_STEM_LENGTH:  # names often differ at their ends, so replace the middle with a hash
             head = encoded[:60].decode(errors="ignore")
             tail = encoded[-80:].decode(errors="ignore")
             base = f"{head}-{hashlib.sha256(name.encode()).hexdigest()[:8]}-{tail}"

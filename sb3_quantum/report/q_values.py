@@ -114,7 +114,8 @@ def _largest_angle_gradient(trunk: Trunk, feature: int, n_features: int, device:
 def q_versus_return(model: BaseAlgorithm, *, seed: int = 0, episode: Sequence[TracedStep] | None = None) -> QVersusReturn:
     """Compare the Q-values that an agent predicts in one episode with the discounted returns that follow.
 
-    Rewards and returns are those that the learner saw, without the reward's scale.
+    Rewards and returns are those that the learner saw, without the reward's scale. An agent that learnt with ``munchausen``
+    predicts the return plus a term for its policy's entropy.
 
     :param model: a model that holds its env, as from ``load_agent``.
     :param seed: decides the episode.

@@ -20,7 +20,7 @@ from sb3_quantum.runs.task import LOG, Task
 JOB_ID = ".slurm_job"  # the file in a task's folder that names its job
 DEFAULT_MINUTES = 240
 DEFAULT_CPUS = 2
-LEAST_MINUTES = 2  # Slurm may send a signal up to a minute early
+MIN_MINUTES = 2  # Slurm may send a signal up to a minute early
 MAX_IN_AN_ARRAY = 1_000  # keeps the script well below Slurm's 4 MB
 RESERVED = {  # the options of sbatch that a user cannot give, and why
     "array": "there is one element for each task, and --jobs limits how many run at once",
@@ -71,7 +71,7 @@ class SlurmOptions:
             minutes = DEFAULT_MINUTES
         n_cpus = sbatch.pop("cpus-per-task", DEFAULT_CPUS if cpus is None else cpus)
         return cls(
-            checks.integer("The time limit in minutes", minutes, LEAST_MINUTES, 1e6),
+            checks.integer("The time limit in minutes", minutes, MIN_MINUTES, 1e6),
             checks.integer("The number of cores", n_cpus, maximum=limits.MAX_THREADS),
             sbatch,
         )

@@ -30,7 +30,7 @@ def test_processes_change_no_result(model, backend, processes, tmp_path, monkeyp
 
 
 def test_a_workers_error_arrives_as_it_was_raised(model, monkeypatch):
-    monkeypatch.setattr(scores, "LONGEST_EPISODE", 3)
+    monkeypatch.setattr(scores, "MAX_EPISODE_LENGTH", 3)
     th.set_num_threads(2)
     with pytest.raises(ValueError, match=r"^An episode of \S+ has not ended after 3 steps$"):
         sq.evaluate(model, 2)
