@@ -191,9 +191,7 @@ def _add_q_values(page: Page, style: FigureStyle, agent: Agent, model: BaseAlgor
     if not episode[-1].episode_over:
         notes.append(f"Only the episode's first {MAX_STEPS:,} steps were played.")
     if getattr(model, "munchausen", 0):
-        notes.append(
-            "Its Munchausen targets add a term for the policy's entropy, so Q is not a pure return."
-        )
+        notes.append("Its Munchausen targets add a term for the policy's entropy, so Q is not a pure return.")
     returns = q_versus_return(model, episode=episode)
     page.add_figure("forecast", agent.name, figures.q_and_return(style, agent.title, returns), notes=notes)
     page.add_data(f"q_versus_return {agent.name}", returns.table)
