@@ -140,7 +140,10 @@ def test_the_learner_follows_the_reference(options):
     model.learn(STEPS, reference)
     assert model._n_updates == len(reference.losses) == 42
     assert model.logger.name_to_value["train/loss"] == pytest.approx(reference.losses[-1], rel=1e-3)
-    th.testing.assert_close(model.q_net.state_dict(), reference.online.state_dict(), atol=5e-5, rtol=0)
+    for name, expected in reference.online.state_dict().items():
+        # On some processors, rounding puts a ReLU on the other side of 0, which moves the weights of one filter in 32.
+        errors = (model.q_net.state_dict()[name] - expected).abs()
+        assert errors.quantile(0.95) <= 5e-5 and errors.max() <= 1e-3, name
     th.testing.assert_close(model.q_net_target.state_dict(), reference.target.state_dict(), atol=5e-5, rtol=0)
 
 

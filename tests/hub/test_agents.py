@@ -320,12 +320,12 @@ def test_a_zip_cannot_name_a_function_in_the_place_of_its_circuit(lab, tmp_path)
 
 def test_a_command_inside_an_agents_folder_imports_none_of_its_files(tmp_path):
     sq.export_agent(DQN(sq.QuantumMlpPolicy, "CartPole-v1"), tmp_path, episodes=0, bare=True)
-    for optional in ("triton", "tensorflow", "pybullet_envs_gymnasium", "dill", "optree", "cupy"):
+    for optional in ("triton", "tensorflow", "pybullet_envs_gymnasium", "dill", "optree", "cupy", "own_env"):
         (tmp_path / f"{optional}.py").write_text("open('sprung', 'w')\nraise ImportError")
     # With -P, as under the installed command, Python itself leaves the current folder out of its path.
     python("-P", "-m", "sb3_quantum", "evaluate", ".", "--episodes", 1, cwd=tmp_path)
     assert not (tmp_path / "sprung").exists()
-    python("-P", "-m", "sb3_quantum", "evaluate", ".", "--gym-packages", "cupy", cwd=tmp_path, status=2)
+    python("-P", "-m", "sb3_quantum", "evaluate", ".", "--gym-packages", "own_env", cwd=tmp_path, status=2)
     assert (tmp_path / "sprung").exists()
 
 

@@ -39,9 +39,10 @@ def fake_cuda(monkeypatch):
         (4, "cuda:0", {}, "triton"),
         (12, "cuda:1", {}, "triton"),
         (13, "cuda:0", {}, "numba"),
-        (14, "cuda:0", {}, "torch"),
+        (15, "cuda:0", {}, "numba"),
+        (16, "cuda:0", {}, "torch"),
         (4, "mps:0", {}, "numba"),
-        (14, "mps:0", {}, "torch"),
+        (16, "mps:0", {}, "torch"),
         (2, "cuda:0", {"noise": {"readout": 0.1}}, "numba with noise"),
         (2, "cuda:0", {"shots": 5}, "triton with shots"),
         (2, "cuda:0", {"backend": "aer"}, "backend aer_simulator"),
@@ -100,7 +101,7 @@ def test_cuda_gives_the_cpus_results(options, dtype):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("n_qubits", "name"), [(4, "triton"), (14, "torch")])
+@pytest.mark.parametrize(("n_qubits", "name"), [(4, "triton"), (16, "torch")])
 def test_a_cuda_graph_holds_both_passes(n_qubits, name):
     if name == "triton":
         pytest.importorskip("triton")

@@ -12,8 +12,8 @@ from sb3_quantum.quantum.kernels.cpu import CpuKernels
 from sb3_quantum.quantum.kernels.torch_statevector import TorchKernels
 
 MAX_QUBITS_IN_TRITON = 12  # two complex states of this size fill the registers of 16 warps
-# Below this, the CPU finishes a block at batch 64 sooner than a GPU could launch the 60 torch operations that it takes.
-MIN_QUBITS_IN_TORCH = 14
+# Below this, a CPU finishes a batch of 64 about as soon as a GPU has launched its torch operations, or sooner.
+MIN_QUBITS_IN_TORCH = 16
 
 
 class Kernels(Protocol):
