@@ -39,5 +39,5 @@ atari:  # any *NoFrameskip-v4 game
   max_grad_norm: .inf
   learning_starts: 4000
   train_freq: 16
-  target_update_interval: 500
+  target_update_interval: 2000
   buffer_size: 500000  # 3.7 GB
