@@ -53,6 +53,8 @@ LAYERS += [
 ]
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
 
+FRAMES = (np.arange(4 * 84 * 84) % 251).astype(np.uint8).reshape(1, 4, 84, 84)
+
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_the_readmes_examples_run(example, tmp_path, monkeypatch):
@@ -128,6 +130,7 @@ def test_what_release_0_2_stored_still_opens(tmp_path, monkeypatch, capsys):
     expected = json.loads((old / "expected.json").read_text())
     x = th.tensor([[0.1, -0.2, 0.05, 0.3]])
     np.testing.assert_allclose(load_agent(old / "own_circuit_agent").q_net(x).detach(), expected["own_circuit"], atol=1e-6)
+    np.testing.assert_allclose(q_values(load_agent(old / "motion_agent"), FRAMES), expected["motion"], atol=1e-4)
     a2c = load_agent(old / "a2c_agent")
     np.testing.assert_allclose(a2c.policy.predict_values(x).detach(), expected["a2c"], atol=1e-6)
     for source in (old / "normalized", old / "normalized" / "checkpoint.zip"):
@@ -152,10 +155,9 @@ def test_what_format_1_stored_still_opens(tmp_path):
     """A run folder and an export written when these formats were new. Never write them again: add newer ones."""
     run = shutil.copytree(DATA / "format_1" / "run", tmp_path / "run")
     record, expected = (json.loads(file.read_text()) for file in (run / "run.json", DATA / "format_1" / "q_values.json"))
-    frames = (np.arange(4 * 84 * 84) % 251).astype(np.uint8).reshape(1, 4, 84, 84)
     checkpoint = run / "checkpoint.zip"
     for model in (DQN.load(checkpoint), QuantumDQN.load(checkpoint), load_agent(run), load_agent(DATA / "format_1" / "agent")):
-        np.testing.assert_allclose(q_values(model, frames), expected, atol=1e-5)
+        np.testing.assert_allclose(q_values(model, FRAMES), expected, atol=1e-5)
     resumed = train(DATA / "format_1" / "setting.yml", BREAKOUT, run, steps=record["steps"] + 20)
     assert resumed.starts[-1]["from_step"] == record["steps"] and resumed.state == "finished"
 

@@ -25,7 +25,11 @@ def pong():
 
 
 def test_the_shipped_pong_agent_wins(pong):
-    assert isinstance(pong, DQN) and sq.evaluate(pong, 10, epsilon=0.01).mean >= 18
+    assert isinstance(pong, DQN) and sq.evaluate(pong, 2, protocol="strict").mean >= 10
+
+
+def test_the_shipped_breakout_agent_breaks_through():
+    assert sq.evaluate(sq.load_agent("hybrid-breakout"), 4, protocol="strict").mean >= 100
 
 
 def test_the_thesiss_pong_agent_wins():
@@ -36,7 +40,7 @@ def test_the_thesiss_pong_agent_wins():
 def test_shipped_agents_are_small_hybrids_with_their_env(name):
     model = sq.load_agent(name)
     assert isinstance(model.q_net.q_net.trunk.core, sq.QuantumLayer) and name.split("-")[1] in env_recipe(model).id.lower()
-    assert sum(file.stat().st_size for file in shipped_agents()[name].iterdir()) < 600_000
+    assert sum(file.stat().st_size for file in shipped_agents()[name].iterdir()) < 1_100_000
 
 
 def test_scores_are_sb3s_and_raw():

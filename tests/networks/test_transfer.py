@@ -43,7 +43,7 @@ def test_parts_go_from_one_algorithm_to_another_but_heads_do_not(tmp_path):
 
 
 def test_what_does_not_match_is_refused():
-    for options, message in (({}, "in any part"), ({"encoder": "compact", "init_parts": ["circuit"]}, "Matching: encoder")):
+    for options, message in (({}, "in any part"), ({"encoder": "scene", "init_parts": ["circuit"]}, "Matching: encoder")):
         with pytest.raises(ValueError, match=message):
             DQN(sq.QuantumCnnPolicy, sq.make_env(PONG), buffer_size=9, policy_kwargs={"init_from": "hybrid-pong", **options})
 
