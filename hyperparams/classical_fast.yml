@@ -1,6 +1,6 @@
 # The twin of hybrid_fast: the same in all but 64 ReLUs in the circuit's place.
 # Written by scripts/write_settings.py: edit a copy, not this file. docs/results.md has the scores.
-#   sb3-quantum train classical_fast --env PongNoFrameskip-v4 --out runs/classical_fast
+#   sb3-quantum train classical_fast --env BreakoutNoFrameskip-v4 --out runs/classical_fast
 atari:  # any *NoFrameskip-v4 game
   n_timesteps: 4000000  # agent steps of 4 frames each; Pong needs only 1500000
   n_envs: 16

@@ -1,6 +1,6 @@
 # Our best hybrid recipe: 4 qubits x 6 layers. Every Q-value is a linear map of the circuit's outputs.
 # Written by scripts/write_settings.py: edit a copy, not this file. docs/results.md has the scores.
-#   sb3-quantum train hybrid_fast --env PongNoFrameskip-v4 --out runs/hybrid_fast
+#   sb3-quantum train hybrid_fast --env BreakoutNoFrameskip-v4 --out runs/hybrid_fast
 atari:  # any *NoFrameskip-v4 game
   n_timesteps: 4000000  # agent steps of 4 frames each; Pong needs only 1500000
   n_envs: 16

@@ -45,7 +45,7 @@ atari:  # Pong, Breakout, and any other *NoFrameskip-v4 game
 FAST_TEMPLATE = """\
 # {summary}
 # Written by scripts/write_settings.py: edit a copy, not this file. docs/results.md has the scores.
-#   sb3-quantum train {name} --env PongNoFrameskip-v4 --out runs/{name}
+#   sb3-quantum train {name} --env BreakoutNoFrameskip-v4 --out runs/{name}
 atari:  # any *NoFrameskip-v4 game
   n_timesteps: 4000000  # agent steps of 4 frames each; Pong needs only 1500000
   n_envs: 16

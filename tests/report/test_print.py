@@ -180,7 +180,9 @@ def test_the_band_stays_among_the_seeds_and_short_runs_get_their_own_figure(draw
 def test_a_noise_plot_has_the_ideal_score():
     table = report.noise_table([ROOT / "results" / "noise"])
     axes = scores.noise(FIGURE_STYLE, table, "shots", scores.noise_lines(table, "shots")).axes[0]
-    assert axes.lines[0].get_xdata().tolist() == [10, 100, 1000, 10_000] and list(axes.lines[1].get_ydata()) == pytest.approx([18.4] * 2)
+    assert axes.lines[0].get_xdata().tolist() == [10, 100, 1000, 10_000] and list(axes.lines[1].get_ydata()) == pytest.approx(
+        [18.4] * 2
+    )
 
 
 @pytest.mark.parametrize(("qubits", "layers"), [(1, 1), (2, 2), (2, 5)])
