@@ -129,7 +129,7 @@ class SceneEncoder(MotionEncoder):
 
 
 class WholeImageConv(nn.Conv2d):
-    """A convolution whose window is its whole input, giving ``(B, filters)``. As a matrix product it is ten times faster."""
+    """A convolution whose window is its whole input, giving ``(B, filters)``. A CPU is faster at it as a matrix product."""
 
     def forward(self, images: th.Tensor) -> th.Tensor:
         return nn.functional.linear(images.flatten(1), self.weight.flatten(1), self.bias)
