@@ -20,7 +20,7 @@ SCREEN_SIZE = 84
 PADDLE_GAMES = ("pong", "breakout")
 PADDLE_ACTIONS = ("NOOP", "RIGHT", "LEFT")
 BALL_ROW = 101  # the byte of Breakout's RAM that is 0 until the ball is served
-SERVE_ATTEMPTS = 16
+SERVE_ATTEMPTS = 16  # the most steps of FIRE for one ball; the threaded emulators need fewer than the shortest life's 23
 ROUND_OVER = "round_over"  # the key in a step's info
 BOOKKEEPING = (Monitor, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)  # wrappers that change nothing
 
