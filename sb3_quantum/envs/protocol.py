@@ -20,7 +20,8 @@ SCREEN_SIZE = 84
 PADDLE_GAMES = ("pong", "breakout")
 PADDLE_ACTIONS = ("NOOP", "RIGHT", "LEFT")
 BALL_ROW = 101  # the byte of Breakout's RAM that is 0 until the ball is served
-SERVE_ATTEMPTS = 16  # the most steps of FIRE for one ball; the threaded emulators need fewer than the shortest life's 23
+# The most steps of FIRE for one ball. The threaded emulators use them all, so this must be below the shortest life, 23 steps.
+SERVE_ATTEMPTS = 16
 ROUND_OVER = "round_over"  # the key in a step's info
 BOOKKEEPING = (Monitor, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)  # wrappers that change nothing
 
