@@ -18,6 +18,7 @@ atari:  # any *NoFrameskip-v4 game
     n_latents: 24
     n_hidden: 64
     encoder: scene
+    shift_probability: 0.5  # Pong learns slowly if every training batch is shifted
     latent_activation: pi_tanh  # no angle leaves one turn
     latent_scale: 0.16
     dueling: true
@@ -32,7 +33,7 @@ atari:  # any *NoFrameskip-v4 game
         priority_exponent: 0.5
         round_returns: true  # a return ends with its life, or with its point in Pong
   exploration_final_eps: 0.01
-  gamma: 0.99
+  gamma: 0.997
   n_steps: 3
   batch_size: 64
   max_grad_norm: .inf

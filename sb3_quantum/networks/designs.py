@@ -25,7 +25,7 @@ from torch import nn
 from sb3_quantum import checks
 from sb3_quantum.limits import MAX_UNITS
 from sb3_quantum.networks.circuit_json import circuit_to_json, observables_from_json
-from sb3_quantum.networks.encoders import ENCODERS, MIN_IMAGE_SIDE
+from sb3_quantum.networks.encoders import ENCODERS, MIN_IMAGE_SIDE, MotionEncoder
 from sb3_quantum.networks.layers import (
     ACTIVATIONS,
     DuelingHead,
@@ -216,18 +216,23 @@ class ImageDesign(Design):
         The default is ``"nature"``, or ``"small"`` for images below 36x36.
     :param encoder_lr: the encoder's learning rate. 0 also freezes its running statistics.
     :param filters: the numbers of filters in the first three convolutions, in place of the encoder's defaults.
+    :param shift_probability: the chance that the ``"motion"`` or ``"scene"`` encoder moves a training batch by a few pixels.
     :param dueling: split the head into a state's value and the actions' advantages.
     """
 
     encoder: str | None = None
     encoder_lr: float | None = None
     filters: Sequence[int] | None = None
+    shift_probability: float = 1.0
     dueling: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.encoder is not None:
             self.encoder = checks.choice("encoder", self.encoder, ENCODERS)
+        self.shift_probability = checks.number("shift_probability", self.shift_probability, maximum=1)
+        if self.encoder not in ("motion", "scene"):
+            self._require_default("shift_probability", when='unless the encoder is "motion" or "scene"')
         checks.flag("dueling", self.dueling)
         if self.filters is not None:
             if not (isinstance(self.filters, list | tuple) and len(self.filters) == 3):
@@ -242,9 +247,10 @@ class ImageDesign(Design):
         shorter_side = min(image_space.shape[1:])
         default = "nature" if shorter_side >= MIN_IMAGE_SIDE else "small"
         encoder_class = ENCODERS[self.encoder or default]
-        if self.filters is None:
-            return encoder_class(image_space)
-        return encoder_class(image_space, tuple(self.filters))
+        encoder = encoder_class(image_space) if self.filters is None else encoder_class(image_space, tuple(self.filters))
+        if isinstance(encoder, MotionEncoder):
+            encoder.shift_probability = self.shift_probability
+        return encoder
 
     def make_head(self, width: int, n_outputs: int, copies: int = 1) -> nn.Module:
         if self.dueling:

@@ -75,10 +75,11 @@ class MotionEncoder(ImageEncoder):
 
     After the compact encoder's first steps, it takes the differences between the frames, and the last frame itself.
     A fourth convolution follows the usual three, and each of its filters gives one feature: its largest value.
-    In training, each batch is moved by up to ``SHIFT`` pooled pixels each way, so that no exact place is learnt by rote.
+    In training, a batch is moved by up to ``SHIFT`` pooled pixels each way, so that no exact place is learnt by rote.
     """
 
     SHIFT = 2
+    shift_probability = 1.0  # the chance that a training batch is moved
 
     def __init__(self, observation_space: spaces.Space, filters: tuple[int, ...] = (16, 32, 32)) -> None:
         channels, height, width = _image_shape(observation_space, MIN_IMAGE_SIDE + 16)  # for the fourth convolution
@@ -100,9 +101,11 @@ class MotionEncoder(ImageEncoder):
         return _normalized(largest.flatten(1))
 
     def _pixels(self, frames: th.Tensor) -> th.Tensor:
-        """The pooled frames without their background. In an update they are also shifted."""
+        """The pooled frames without their background. In an update they may also be shifted."""
         pixels = self.foreground(frames)
-        return _shift_at_random(pixels, self.SHIFT) if self.training and th.is_grad_enabled() else pixels
+        if self.training and th.is_grad_enabled():
+            return _shift_at_random(pixels, self.SHIFT, self.shift_probability)
+        return pixels
 
 
 class SceneEncoder(MotionEncoder):
@@ -218,9 +221,11 @@ def _binary_digits(n: int) -> th.Tensor:
     return math.pi * ((th.arange(n)[:, None] >> th.arange(size)) & 1)
 
 
-def _shift_at_random(pixels: th.Tensor, most: int) -> th.Tensor:
-    """Roll a whole batch ``(B, C, height, width)`` by up to ``most`` pixels each way."""
+def _shift_at_random(pixels: th.Tensor, most: int, probability: float) -> th.Tensor:
+    """With the given probability, roll a whole batch ``(B, C, height, width)`` by up to ``most`` pixels each way."""
     shift = th.randint(-most, most + 1, (2,), device=pixels.device)
+    if probability < 1:
+        shift *= th.rand((), device=pixels.device) < probability  # a product, since a CUDA graph cannot branch on a draw
     rows = pixels.permute(0, 2, 3, 1)
     rolled = rows.roll(shift.tolist(), (1, 2)) if rows.is_cpu else _roll_on_device(rows, shift)
     return rolled.permute(0, 3, 1, 2)

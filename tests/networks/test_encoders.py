@@ -4,6 +4,7 @@ import torch as th
 from gymnasium import spaces
 from torch.nn import functional
 
+from sb3_quantum.networks.designs import ImageDesign
 from sb3_quantum.networks.encoders import (
     CompactEncoder,
     DifferenceConv,
@@ -11,6 +12,7 @@ from sb3_quantum.networks.encoders import (
     MotionEncoder,
     SceneEncoder,
     _roll_on_device,
+    _shift_at_random,
 )
 
 
@@ -51,6 +53,17 @@ def test_the_motion_encoder_ignores_place_and_shifts_only_in_updates():
     assert len({round(encoder.train()(pair)[0, 0].item(), 3) for _ in range(10)}) > 3
 
 
+@pytest.mark.parametrize("probability", [0, 0.25, 1])
+def test_shift_probability_is_the_share_of_training_batches_that_draw_a_shift(probability):
+    th.manual_seed(0)
+    encoder = ImageDesign(encoder="scene", filters=[2, 2, 2], shift_probability=probability).make_encoder(images(4, 52, 52))
+    frames = th.randint(256, (2, 4, 52, 52), dtype=th.uint8)
+    outputs = [encoder(frames) for _ in range(400)]
+    unmoved = encoder.eval()(frames)
+    moved = np.mean([not th.allclose(output, unmoved, atol=1e-4) for output in outputs])
+    assert moved == pytest.approx(probability * 24 / 25, rel=0.2)  # one of the 25 shifts is none
+
+
 def test_the_scene_encoder_adds_features_of_place_to_the_motion_encoders():
     frames = th.zeros(1, 4, 200, 160, dtype=th.uint8)
     frames[..., 90:96, 70:76] = th.randint(256, (4, 6, 6))
@@ -76,3 +89,9 @@ def test_the_motion_encoder_states_its_smallest_image():
 def test_a_gpus_shift_is_the_cpus():
     rows = th.randn(2, 5, 7, 3)
     assert th.equal(_roll_on_device(rows, th.tensor([-2, 1])), rows.roll((-2, 1), (1, 2)))
+
+
+def test_a_gpus_shift_reads_no_number_back():
+    """A CUDA graph cannot do that. Nor can the meta device, whose tensors have no values."""
+    pixels = th.empty(2, 3, 5, 7, device="meta")
+    assert _shift_at_random(pixels, 2, probability=0.5).shape == pixels.shape
