@@ -96,7 +96,8 @@ def test_tables_have_keys_parameter_counts_and_wall_time(tmp_path):
         assert table[[QUBITS, LAYERS, "seconds"]].to_numpy().tolist()[:2] == [[4, 5, 1], [2, 2, 3]]
         assert table["circuit_parameters"].tolist()[:2] == [3 * 4 * 6, 3 * 2 * 3] and table["parameters"].isna()[2]
 
-    (row,) = report.run_table(report.find_runs([ROOT / "results" / PONG / "hybrid_fast" / "seed100"])).to_dict("records")
+    shipped_run = ROOT / "results" / PONG / "hybrid_fast_variant" / "seed100"
+    (row,) = report.run_table(report.find_runs([shipped_run])).to_dict("records")
     assert row["parameters"] == sum(weight.numel() for weight in acting_network(load_agent("hybrid-pong")).parameters())
 
 
