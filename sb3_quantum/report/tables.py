@@ -1,5 +1,6 @@
 """Tables with a row for each run or each setting. No run is ever left out for having failed."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -237,6 +238,7 @@ def atari_table(runs: Iterable[Run]) -> pd.DataFrame:
     """Estimate each setting's human-normalised final score over all its Atari games.
 
     Each game counts equally. Of several planned lengths, the shortest is taken, which has all the seeds.
+    Games share a row only if their runs have the same values. If one name stands for several, each row names its games.
 
     :param runs: as from :func:`find_runs`. Those on other envs are left out.
     :return: a row for each ``setting``, with its ``games``, the number of ``runs`` and these columns:
@@ -244,17 +246,21 @@ def atari_table(runs: Iterable[Run]) -> pd.DataFrame:
         - ``iqm`` and ``mean``, each with a stratified 95% interval as ``_low`` and ``_high``;
         - ``fewest_seeds`` and ``too_few_seeds``: for the game that has the fewest seeds.
     """
-    settings: dict[str, dict[str, list[float]]] = {}  # the seeds' normalised scores by label and game
+    experiments = []  # the distinct ones, whatever their game; a list, because they are not hashable
+    settings: dict[tuple[str, int], dict[str, list[float]]] = {}  # the seeds' normalised scores by label, experiment and game
     for cohort in cohorts(runs):
         if reference_scores(cohort.env) and (scores := cohort.final_scores()):
-            label = cohort.runs[0].label
-            if "(variant " in label:  # variants are numbered for each game, so one number can stand for two experiments
-                label += f" on {cohort.env}"
-            games = settings.setdefault(label, {})
+            run = cohort.runs[0]
+            experiment = run.config and run.config.identity() | {"env": None}
+            if experiment not in experiments:
+                experiments.append(experiment)
+            games = settings.setdefault((run.label, experiments.index(experiment)), {})
             games.setdefault(cohort.env, [human_normalized(cohort.env, score) for score in scores])
 
     rows = []
-    for setting, games in settings.items():
+    rows_of_label = Counter(label for label, _ in settings)
+    for (label, _), games in settings.items():
+        setting = label if rows_of_label[label] == 1 else f"{label} on {', '.join(games)}"
         iqm = statistics.interquartile_mean(games)
         rows.append(
             {

@@ -101,6 +101,18 @@ def test_tables_have_keys_parameter_counts_and_wall_time(tmp_path):
     assert row["parameters"] == sum(weight.numel() for weight in acting_network(load_agent("hybrid-pong")).parameters())
 
 
+def test_games_are_pooled_only_if_a_setting_had_the_same_values_on_them(tmp_path):
+    """The setting's file was edited between the runs, so that no game has two variants."""
+    seaquest = "SeaquestNoFrameskip-v4"
+    for env, gamma in ((PONG, 0.997), (BREAKOUT, 0.997), (seaquest, 0.99)):
+        logged(tmp_path / env, [1, 2], env=env, setting="own", hyperparams={"gamma": gamma})
+    table = report.atari_table(report.find_runs([tmp_path]))
+    assert dict(zip(table["setting"], table["runs"], strict=True)) == {
+        f"own on {BREAKOUT}, {PONG}": 2,
+        f"own on {seaquest}": 1,
+    }
+
+
 def test_unlike_variants_of_two_games_are_not_pooled(tmp_path):
     for env, discounts in ((PONG, (0.9, 0.99)), (BREAKOUT, (0.99, 0.9))):
         for number, gamma in enumerate(discounts):
