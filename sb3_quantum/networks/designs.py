@@ -145,7 +145,7 @@ class Design:
         for name in names:
             default = getattr(type(self), name)
             if getattr(self, name) != default:
-                raise ValueError(f"{name} would be ignored {when}")
+                raise ValueError(f"{name} would be ignored {when}. Set it to its default, {default!r}.")
 
     def make_encoder(self, observation_space: spaces.Space) -> BaseFeaturesExtractor:
         """Build the first stage, from observations to features ``(B, features_dim)``.

@@ -303,7 +303,7 @@ def test_the_classical_control_uses_all_its_weights_and_inputs(sizes):
         (sq.QuantumCnnPolicy, "frames", {"circuit": sq.layered_circuit(2, 2), "n_qubits": 4}, "n_qubits would be ignored"),
         (sq.QuantumCnnPolicy, "frames", {"circuit": sq.layered_circuit(2, 2)[0]}, "input_params"),
         (sq.QuantumCnnPolicy, "frames", {"classical_core": True, "shots": 5}, "shots would be ignored"),
-        (sq.QuantumCnnPolicy, "frames", {"shift_probability": 0.5}, "shift_probability would be ignored"),
+        (sq.QuantumCnnPolicy, "frames", {"shift_probability": 0.5}, "shift_probability would be ignored .* default, 1.0"),
         (sq.QuantumCnnPolicy, "frames", {"encoder": "scene", "shift_probability": 50}, "shift_probability"),
         (sq.QuantumCnnPolicy, "frames", {"head_lr": -1}, "head_lr"),
         (sq.QuantumCnnPolicy, "frames", {"latent_activation": "relu"}, "latent_activation"),
