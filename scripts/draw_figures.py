@@ -47,15 +47,12 @@ def circuit() -> Figure:
 def curves() -> Figure:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     runs = {game: find_runs([ROOT / "results" / f"{game}NoFrameskip-v4"]) for game in GAMES}
-    # Folders name the settings, because the records of the recipe and of its variant both say hybrid_fast.
-    setting_of = {run.path: run.path.parent.name.partition(",")[0] for game in GAMES for run in runs[game]}
-    settings = sorted(set(setting_of.values()))
+    settings = sorted({run.label for game in GAMES for run in runs[game]})
     lines = {}
     for axes, game in zip(figure.subplots(1, len(GAMES)), GAMES, strict=True):
         for run in runs[game]:
             steps = np.linspace(0, run.step, 200)
-            setting = setting_of[run.path]
-            (lines[setting],) = axes.plot(steps, smoothed(run, steps), color=f"C{settings.index(setting)}", linewidth=1)
+            (lines[run.label],) = axes.plot(steps, smoothed(run, steps), color=f"C{settings.index(run.label)}", linewidth=1)
         axes.set(title=game, xlabel="Agent steps", ylabel="Score")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.legend([lines[name] for name in settings], settings, loc="outside lower center", ncols=len(settings))

@@ -62,7 +62,7 @@ atari:  # any *NoFrameskip-v4 game
   policy_kwargs:
 {options}
     encoder: scene
-    shift_probability: 0.5  # Pong learns slowly if every training batch is shifted
+    shift_probability: 0.5  # the chance that a training batch is shifted
     latent_activation: pi_tanh  # no angle leaves one turn
     latent_scale: 0.16
     dueling: true

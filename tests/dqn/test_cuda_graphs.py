@@ -24,6 +24,7 @@ FAST_RECIPE = {
     "n_steps": 3,
 }
 
+SCENE = {"policy_kwargs": {"encoder": "scene", "shift_probability": 0.5}, "munchausen": 0.9}
 ADAM = {"policy_kwargs": FAST_RECIPE["policy_kwargs"] | {"optimizer_class": "adam"}}
 
 
@@ -165,7 +166,7 @@ def test_circuits_that_need_the_host_are_never_recorded(graphs_on_the_cpu, monke
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", [f"cuda:{index}" for index in range(th.cuda.device_count())])
-@pytest.mark.parametrize("options", [{}, FAST_RECIPE, {"policy_kwargs": {"encoder": "scene"}, "munchausen": 0.9}], ids=str)
+@pytest.mark.parametrize("options", [{}, FAST_RECIPE, SCENE], ids=str)
 def test_on_a_gpu_the_graphs_pass_their_trial(options, device):
     options = SMALL | options | {"device": device, "exploration_steps": 40}
     model = QuantumDQN("QuantumCnnPolicy", static_env(side=52), **options).learn(260)
