@@ -55,7 +55,7 @@ def curves() -> Figure:
             (lines[run.label],) = axes.plot(steps, smoothed(run, steps), color=f"C{settings.index(run.label)}", linewidth=1)
         axes.set(title=game, xlabel="Agent steps", ylabel="Score")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.legend([lines[name] for name in settings], settings, loc="outside lower center", ncols=len(settings))
+    figure.legend([lines[name] for name in settings], settings, loc="outside lower center", ncols=3)
     return figure
 
 
