@@ -238,7 +238,7 @@ def atari_table(runs: Iterable[Run]) -> pd.DataFrame:
     """Estimate each setting's human-normalised final score over all its Atari games.
 
     Each game counts equally. Of several planned lengths, the shortest is taken, which has all the seeds.
-    Games share a row only if their runs have the same values. If one name stands for several, each row names its games.
+    Games share a row only if their runs have the same values. A setting with several rows names the games in each.
 
     :param runs: as from :func:`find_runs`. Those on other envs are left out.
     :return: a row for each ``setting``, with its ``games``, the number of ``runs`` and these columns:
